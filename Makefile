@@ -1,0 +1,52 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+
+.PHONY: demo test lint unit e2e format crds images kind kind-down
+
+demo: $(INSTALLED)  ## Serve, scale and roll out a real model on a local cluster.
+	@$(BIN)/slicewise demo
+
+test: lint  ## Everything that CI runs.
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+unit: $(INSTALLED)  ## The tests that need no cluster.
+	$(BIN)/pytest tests/unit tests/contract
+
+e2e: $(INSTALLED)  ## Set SLICEWISE_TEST_KUBECONFIG to use a cluster of your own.
+	$(BIN)/pytest tests/e2e
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+crds: $(INSTALLED)  ## After changing the types in operator/slicewise/api.
+	$(BIN)/python -m slicewise.api.crd > crds/inferenceservices.yaml
+	cp crds/inferenceservices.yaml helm/slicewise/files/
+
+images:
+	docker build -f operator/Dockerfile -t slicewise-operator:$(VERSION) .
+	docker build -f model_server/Dockerfile -t slicewise-server:$(VERSION) --build-arg 'TORCH=$(TORCH)' .
+
+kind: images  ## Needs Docker, kind and Helm.
+	kind get clusters | grep -qx slicewise || kind create cluster --config kind-config.yaml
+	kind load docker-image --name slicewise slicewise-operator:$(VERSION) slicewise-server:$(VERSION)
+	helm upgrade --install slicewise helm/slicewise --kube-context kind-slicewise \
+		--namespace slicewise-system --create-namespace --wait
+
+kind-down:
+	kind delete cluster --name slicewise
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Slicewise needs Python 3.11 or newer: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install '$(TORCH)' --editable '.[server,dev]'
+	@touch $@

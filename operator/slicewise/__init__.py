@@ -1,0 +1,1 @@
+"""Slicewise: a Kubernetes operator for GPU inference."""
