@@ -1,0 +1,1 @@
+"""The resource types, and every name that two parts of Slicewise must agree on."""

@@ -1,0 +1,35 @@
+"""Labels, ports, headers and object names."""
+
+GROUP = "slicewise.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "InferenceService"
+PLURAL = "inferenceservices"
+
+MANAGER = "slicewise"
+MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
+MANAGED = f"{MANAGED_BY_LABEL}={MANAGER}"
+COMPONENT_LABEL = f"{GROUP}/component"
+SERVICE_LABEL = f"{GROUP}/service"
+REVISION_LABEL = f"{GROUP}/revision"
+
+MODEL_COMPONENT = "model"
+MODEL_CONTAINER = "server"
+ROUTER_COMPONENT = "router"
+ROUTER_NAME = "slicewise-router"
+
+# Not 8080: on the local cluster pods share the host's ports with whatever else a developer runs.
+ROUTER_PORT = 8400
+MODEL_PORT = 8410
+
+REVISION_HEADER = "Slicewise-Revision"
+ROUTER_STATE_PATH = "/slicewise/state"
+ROUTER_TIMEOUT_SECONDS = 60
+
+WHOLE_GPU_RESOURCE = "nvidia.com/gpu"
+SLICE_RESOURCE_PREFIX = "nvidia.com/mig-"
+
+
+def slice_resource(profile: str) -> str:
+    """The resource under which NVIDIA's device plugin offers a MIG profile, with its `mixed` strategy."""
+    return SLICE_RESOURCE_PREFIX + profile.replace("+", ".")

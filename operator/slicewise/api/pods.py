@@ -1,0 +1,28 @@
+"""Reading a pod the same way in the operator and the router."""
+
+from slicewise.api.schema import Json
+
+
+def condition(body: Json, kind: str) -> Json:
+    """The named condition of a pod or any other object; empty if it has none."""
+    conditions: list[Json] = body.get("status", {}).get("conditions") or []
+    return next((entry for entry in conditions if entry["type"] == kind), {})
+
+
+def is_leaving(body: Json) -> bool:
+    return "deletionTimestamp" in body["metadata"]
+
+
+def is_serving(pod: Json) -> bool:
+    """A pod that is being deleted may still be Ready, but must get no new request."""
+    return condition(pod, "Ready").get("status") == "True" and not is_leaving(pod)
+
+
+def pod_url(pod: Json, port: int) -> str | None:
+    return base_url(pod.get("status", {}).get("podIP"), port)
+
+
+def base_url(address: str | None, port: int) -> str | None:
+    if not address:
+        return None
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"

@@ -1,0 +1,59 @@
+"""The InferenceService resource."""
+
+from typing import Annotated, ClassVar, NamedTuple, Self
+
+from pydantic import Field
+
+from slicewise.api import names
+from slicewise.api.schema import Json, Rule, Struct, Text
+from slicewise.api.spec import Spec
+from slicewise.api.status import Status
+
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+
+class Key(NamedTuple):
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, body: Json) -> Self:
+        return cls(body["metadata"].get("namespace", ""), body["metadata"]["name"])
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Metadata(Struct):
+    name: Annotated[Text, Field(pattern=rf"^{_DNS_LABEL}(\.{_DNS_LABEL})*$")]
+    namespace: Annotated[Text, Field(pattern=rf"^({_DNS_LABEL})?$", max_length=63)] = ""
+    labels: dict[str, Text] = Field(default_factory=dict)
+    annotations: dict[str, Text] = Field(default_factory=dict)
+    uid: str = ""
+    generation: int = 0
+    resource_version: str = ""
+
+
+class InferenceService(Struct):
+    """A model that Slicewise serves, scales and rolls out."""
+
+    metadata: Metadata
+    spec: Spec
+    status: Status = Status()
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "size(self.metadata.name) <= 63",
+            lambda self: len(self.metadata.name) <= 63,
+            "metadata.name must be at most 63 characters, since it becomes a label",
+        ),
+    )
+
+    @property
+    def key(self) -> Key:
+        return Key(self.metadata.namespace, self.metadata.name)
+
+
+def reference(name: str, uid: str) -> Json:
+    """How another object names an InferenceService."""
+    return {"apiVersion": names.API_VERSION, "kind": names.KIND, "name": name, "uid": uid}

@@ -1,0 +1,137 @@
+"""What a user asks for in an InferenceService."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import AfterValidator, Field
+
+from slicewise.api.schema import Count, Duration, Number, Rule, Struct, Text, distinct, keyed_by
+from slicewise.api.template import Gpu, Model, Server, Template
+
+_DEFAULT_MAX_REPLICAS = 10
+
+
+class ScalingMetric(Struct):
+    """A measure of load, and how much of it one replica should carry."""
+
+    type: Literal["Concurrency", "RequestRate"]
+    """Concurrency is the mean number of requests in flight; RequestRate is requests per second."""
+    target: Annotated[Number, Field(gt=0)]
+    """The value per replica."""
+
+    @property
+    def key(self) -> str:
+        return self.type
+
+
+class Scaling(Struct):
+    """Automatic scaling, from Prometheus. It applies while spec.replicas is not set."""
+
+    min_replicas: Annotated[Count, Field(ge=1, le=1000)] = 1
+    """The fewest replicas."""
+    max_replicas: Annotated[Count, Field(ge=1, le=1000)] | None = None
+    """The most replicas. By default 10, or minReplicas if that is higher."""
+    scale_down_after: Duration = "5m"
+    """How long load must stay low before replicas are removed."""
+    metrics: Annotated[list[ScalingMetric], AfterValidator(distinct)] = Field(
+        default_factory=list, max_length=8, json_schema_extra=keyed_by("type")
+    )
+    """What to scale on; the highest count wins. By default, a Concurrency of 8."""
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
+            lambda self: self.min_replicas <= self.ceiling,
+            "minReplicas must not be above maxReplicas",
+            field="minReplicas",
+        ),
+    )
+
+    @property
+    def ceiling(self) -> int:
+        return self.max_replicas or max(_DEFAULT_MAX_REPLICAS, self.min_replicas)
+
+
+class Step(Struct):
+    """One step of a canary."""
+
+    percent: Annotated[Count, Field(ge=1, le=99)]
+    """The canary's share of requests. Stable keeps some, to be compared with; promotion follows the last step."""
+    hold: Duration = "1m"
+    """The shortest time spent at this step."""
+
+
+class Gates(Struct):
+    """How much worse than stable a canary may be, over the same period."""
+
+    max_error_increase: Annotated[Number, Field(ge=0, le=1)] = 0.01
+    """The most that the share of failed, or of rejected, requests may rise: 0.01 is one point."""
+    max_slowdown: Annotated[Number, Field(ge=0)] = 0.2
+    """The most that the 95th percentile of latency may rise: 0.2 is 20%."""
+
+
+class Rollout(Struct):
+    """How a change to model, server, gpu or pod reaches users."""
+
+    strategy: Literal["Canary", "Immediate"] = "Canary"
+    """Canary walks the steps. Immediate moves all traffic as soon as the new pods are ready."""
+    steps: list[Step] = Field(default=[Step(percent=10), Step(percent=50)], min_length=1, max_length=20)
+    """The canary's steps, in order."""
+    gates: Gates = Gates()
+    deadline: Duration = "30m"
+    """How long after its start a rollout may still be waiting for pods or for evidence."""
+    on_inconclusive: Literal["Hold", "Promote", "Rollback"] = "Hold"
+    """What to do past the deadline. Promote still holds if the canary looks worse or Prometheus has no data."""
+
+
+class Variant(Struct):
+    """Another model for a share of the users. What it does not set, it takes from the spec."""
+
+    name: Annotated[Text, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=32)]
+    """The variant's name. Users stay with a name, also when its model changes."""
+    percent: Annotated[Count, Field(ge=0, le=100)]
+    """The share of users."""
+    model: Model
+    server: Server | None = None
+    gpu: Gpu | None = None
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+class Experiment(Struct):
+    """An A/B test. Users whom no variant takes get spec.model."""
+
+    sticky_header: Annotated[Text, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=64)] = "x-user-id"
+    """The request header that names the user. Requests without it are split at random."""
+    variants: Annotated[list[Variant], AfterValidator(distinct)] = Field(
+        min_length=1, max_length=10, json_schema_extra=keyed_by("name")
+    )
+    """The models under test."""
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "self.variants.map(v, v.percent).sum() <= 100",
+            lambda self: sum(variant.percent for variant in self.variants) <= 100,
+            "the variants' percents must not add up to more than 100",
+            field="variants",
+        ),
+    )
+
+
+class Spec(Template):
+    """The model, and how to run, scale and roll it out. Only model.uri is required."""
+
+    replicas: Annotated[Count, Field(ge=0, le=1000)] | None = None
+    """A fixed number of replicas, as kubectl scale sets it. While it is set, scaling is off."""
+    scaling: Scaling = Scaling()
+    rollout: Rollout = Rollout()
+    experiment: Experiment | None = None
+
+    @property
+    def variants(self) -> list[Variant]:
+        return self.experiment.variants if self.experiment else []
+
+    def template(self, variant: Variant | None = None) -> Template:
+        own = variant or self
+        return Template(model=own.model, server=own.server or self.server, gpu=own.gpu or self.gpu, pod=self.pod)

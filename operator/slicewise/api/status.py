@@ -1,0 +1,141 @@
+"""What the operator reports. It is also all that the operator remembers, and the routers' routing table."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from slicewise.api.schema import Json, Opaque, Struct, keyed_by
+
+
+class ConditionType(StrEnum):
+    READY = "Ready"
+    RECONCILING = "Reconciling"
+    STALLED = "Stalled"
+    SCALING_ACTIVE = "ScalingActive"
+
+
+class Role(StrEnum):
+    STABLE = "Stable"
+    CANARY = "Canary"
+    VARIANT = "Variant"
+
+
+class Phase(StrEnum):
+    PROGRESSING = "Progressing"
+    PAUSED = "Paused"
+    PROMOTED = "Promoted"
+    ROLLED_BACK = "RolledBack"
+
+
+class Condition(Struct):
+    """One aspect of the service's state."""
+
+    type: str
+    """Ready, Reconciling, Stalled or ScalingActive."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether the condition holds."""
+    reason: str
+    """Why, in one word."""
+    message: str
+    """Why, in full."""
+    last_transition_time: datetime
+    """When status last changed."""
+    observed_generation: int
+    """The generation of the spec that this describes."""
+
+
+class Revision(Struct):
+    """One version of the model's pods."""
+
+    name: str
+    """The name of its Deployment, and the value of the Slicewise-Revision reply header."""
+    role: Role
+    """Stable, Canary or Variant."""
+    variant: str | None = None
+    """The variant that it serves, in an experiment."""
+    percent: int = 0
+    """Its share of all traffic."""
+    replicas: int = 0
+    """How many pods it should have."""
+    ready_replicas: int = 0
+    """How many of them are ready."""
+    image: str
+    """The server's image, fixed when the revision was made, so that an upgrade restarts no model."""
+    template: Opaque
+    """The model, server, gpu and pod settings that it was made from."""
+
+
+class Draining(Struct):
+    """A revision that gets no new traffic, and is deleted once every router has let go of it."""
+
+    name: str
+    """The name of its Deployment."""
+    since: datetime
+    """When its traffic was moved."""
+
+
+class RolloutStatus(Struct):
+    """The current or latest rollout."""
+
+    revision: str
+    """The revision that is rolled out."""
+    phase: Phase
+    """Progressing, Paused, Promoted or RolledBack."""
+    message: str = ""
+    """What is awaited, or the evidence for the verdict."""
+    started_at: datetime
+    """When the rollout began."""
+    step: int = 0
+    """The step in force, from 1; 0 until the canary has traffic."""
+    step_started_at: datetime | None = None
+    """When that step's traffic began."""
+    steps_passed: int = 0
+    """How many steps the canary has passed."""
+
+
+class ScalingStatus(Struct):
+    """The latest scaling decision."""
+
+    replicas: int
+    """How many replicas the service should have. A canary's come on top."""
+    reason: str
+    """Why."""
+    low_since: datetime | None = None
+    """Since when fewer replicas would have done."""
+    low_peak: int | None = None
+    """The most replicas needed since then."""
+
+
+class Status(Struct):
+    """What the service is doing, and why."""
+
+    observed_generation: int = -1
+    """The generation of the spec that this status describes."""
+    conditions: list[Condition] = Field(default_factory=list, json_schema_extra=keyed_by("type"))
+    """Ready while the model answers; Reconciling while a change is under way; Stalled when one needs you."""
+    url: str | None = None
+    """The base of the routes, as in URL/v2/models/NAME/infer."""
+    replicas: int = 0
+    """The pods of all revisions."""
+    ready_replicas: int = 0
+    """Those that are ready."""
+    selector: str | None = None
+    """The label selector of the pods, for the scale subresource."""
+    revisions: list[Revision] = Field(default_factory=list)
+    """The revisions in use, with their shares of traffic."""
+    draining: list[Draining] = Field(default_factory=list)
+    """Revisions on their way out."""
+    rollout: RolloutStatus | None = None
+    scaling: ScalingStatus | None = None
+
+    def revision(self, role: Role) -> Revision | None:
+        return next((revision for revision in self.revisions if revision.role is role), None)
+
+    def condition(self, kind: ConditionType) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == kind), None)
+
+    def wire(self) -> Json:
+        """Zeros are written too: `kubectl get` should show 0 ready, not a blank."""
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)

@@ -1,0 +1,92 @@
+"""The API server's verdict on a manifest, reached offline."""
+
+import difflib
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from slicewise.api import crd, names
+from slicewise.api.schema import DURATION_PATTERN, Json
+from slicewise.api.service import InferenceService
+
+_METADATA_FIELDS = (
+    "name generateName namespace labels annotations uid generation resourceVersion selfLink finalizers "
+    "creationTimestamp deletionTimestamp deletionGracePeriodSeconds ownerReferences managedFields"
+)
+
+
+class Fault(NamedTuple):
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+def is_ours(document: Json) -> bool:
+    """Whether a document is meant for Slicewise, even if its kind or group is misspelt. KServe's is not."""
+    group = str(document.get("apiVersion", "")).partition("/")[0]
+    return "slicewise" in group.lower() or (document.get("kind") == names.KIND and "kserve" not in group)
+
+
+def faults(document: Json) -> list[Fault]:
+    found = [
+        Fault(field, f"must be {expected}")
+        for field, expected in (("apiVersion", names.API_VERSION), ("kind", names.KIND))
+        if document.get(field) != expected
+    ]
+    # The API server drops a status that comes with a manifest.
+    known = _prune({key: value for key, value in document.items() if key != "status"}, _schema(), "", found)
+    metadata = known.get("metadata")
+    if isinstance(metadata, dict) and "name" not in metadata and "generateName" in metadata:
+        metadata["name"] = f"{metadata['generateName']}"[:58] + "xxxxx"
+    try:
+        InferenceService.model_validate(known)
+    except ValidationError as error:
+        found.extend(explain(error))
+    return found
+
+
+def explain(error: ValidationError) -> Iterator[Fault]:
+    for detail in error.errors():
+        parts = (*detail["loc"], detail.get("ctx", {}).get("field") or None)
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts if part is not None)
+        yield Fault(path.lstrip("."), _message(detail))
+
+
+def _message(detail: ErrorDetails) -> str:
+    if detail.get("ctx", {}).get("pattern") == DURATION_PATTERN:
+        return f"must be a duration such as 500ms, 30s or 1h30m, not {detail['input']!r}"
+    message = "must be a mapping" if detail["type"] == "model_type" else detail["msg"]
+    return message if isinstance(detail["input"], dict | list) else f"{message}, not {detail['input']!r}"
+
+
+@cache
+def _schema() -> Json:
+    schema = crd.schema()
+    schema["properties"]["metadata"] = {"properties": {name: {} for name in _METADATA_FIELDS.split()}}
+    return schema
+
+
+def _prune(value: Any, schema: Json, path: str, found: list[Fault]) -> Any:
+    """Drop nulls, as the API server does, and report unknown fields, as kubectl has it do."""
+    if isinstance(value, list) and "items" in schema:
+        return [_prune(item, schema["items"], f"{path}[{index}]", found) for index, item in enumerate(value)]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)  # kubectl sends 3.0 as 3.
+    if not isinstance(value, dict):
+        return value
+    present = {str(name): field for name, field in value.items() if field is not None}
+    if (fields := schema.get("properties")) is None:
+        return {name: _prune(field, {}, path, found) for name, field in present.items()}
+    prefix = f"{path}." if path else ""
+    for name in present:
+        if name not in fields:
+            close = difflib.get_close_matches(name, fields, n=1)
+            found.append(Fault(prefix + name, "unknown field" + (f"; did you mean {close[0]}?" if close else "")))
+    return {
+        name: _prune(field, fields[name], prefix + name, found) for name, field in present.items() if name in fields
+    }
