@@ -1,0 +1,100 @@
+"""The Deployment of one revision.
+
+Its pod template depends on the revision alone. Changing what is rendered for an existing revision restarts
+every such model when the operator is upgraded; a snapshot test guards against that.
+"""
+
+from slicewise.api import names
+from slicewise.api.schema import Json
+from slicewise.api.service import Metadata, reference
+from slicewise.api.status import Revision
+from slicewise.api.template import Batching, Pod, Resources, Template
+from slicewise.manifests import workload
+from slicewise.policy import gpus
+
+_SCRATCH = "/var/cache/slicewise"
+_ENVIRONMENT = {
+    "HOME": _SCRATCH,
+    "TMPDIR": _SCRATCH,
+    "HF_HOME": f"{_SCRATCH}/huggingface",
+    # torch asks for the user's name, and the pod's user id is in no password file.
+    "USER": "slicewise",
+}
+_DEFAULT_REQUESTS = {"cpu": "250m", "memory": "1Gi"}
+_GPU_TOLERATION = {"key": names.WHOLE_GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
+_PASSED_ON = (
+    "nodeSelector",
+    "tolerations",
+    "affinity",
+    "serviceAccountName",
+    "imagePullSecrets",
+    "priorityClassName",
+    "runtimeClassName",
+)
+
+
+def deployment(service: Metadata, revision: Revision) -> Json:
+    template = Template.model_validate(revision.template)
+    pod = template.pod or Pod()
+    selector = {names.SERVICE_LABEL: service.name, names.REVISION_LABEL: revision.name}
+    labels = selector | {names.MANAGED_BY_LABEL: names.MANAGER, names.COMPONENT_LABEL: names.MODEL_COMPONENT}
+    spec = workload.pod_spec() | {name: value for name, value in pod.wire().items() if name in _PASSED_ON}
+    spec |= {
+        "automountServiceAccountToken": pod.service_account_name is not None,
+        "containers": [_container(service.name, revision.image, template, pod)],
+        "volumes": [{"name": "slicewise-scratch", "emptyDir": {}}, *pod.volumes],
+    }
+    if template.gpu:
+        spec["tolerations"] = [*pod.tolerations, _GPU_TOLERATION]
+    metadata = {
+        "name": revision.name,
+        "namespace": service.namespace,
+        "labels": labels,
+        "ownerReferences": [reference(service.name, service.uid) | {"controller": True}],
+    }
+    annotations = workload.scrape_annotations(names.MODEL_PORT) | pod.annotations
+    pod_template = {"metadata": {"labels": pod.labels | labels, "annotations": annotations}, "spec": spec}
+    return workload.deployment(metadata, revision.replicas, selector, pod_template)
+
+
+def _container(name: str, image: str, template: Template, pod: Pod) -> Json:
+    overridden = [variable.get("name") for variable in pod.env]
+    defaults = [{"name": key, "value": value} for key, value in _ENVIRONMENT.items() if key not in overridden]
+    secret = [{"secretRef": {"name": template.model.secret_name}}] if template.model.secret_name else []
+    container = workload.container(names.MODEL_PORT, ready_path="/v2/health/ready") | {
+        "name": names.MODEL_CONTAINER,
+        "image": image,
+        "command": ["slicewise-server"],
+        "args": _arguments(name, template),
+        "env": [*defaults, *pod.env],
+        "resources": _resources(template, pod.resources or Resources()),
+        "volumeMounts": [{"name": "slicewise-scratch", "mountPath": _SCRATCH}, *pod.volume_mounts],
+    }
+    if sources := [*pod.env_from, *secret]:
+        container["envFrom"] = sources
+    return container
+
+
+def _arguments(name: str, template: Template) -> list[str]:
+    batching = (template.server and template.server.batching) or Batching()
+    flags = {
+        "name": name,
+        "host": "0.0.0.0",
+        "port": names.MODEL_PORT,
+        "device": "cuda" if template.gpu else "cpu",
+        "task": template.model.task,
+        "handler": template.model.handler,
+        "max-batch-size": batching.max_size,
+        "max-batch-wait": batching.max_wait,
+    }
+    return ["serve", template.model.uri, *(f"--{flag}={value}" for flag, value in flags.items() if value)]
+
+
+def _resources(template: Template, written: Resources) -> Json:
+    limits = dict(written.limits)
+    if template.gpu:
+        resource, count = gpus.request(template.gpu)
+        limits[resource] = str(count)
+    # Kubernetes takes a limit for the request where none is given; a default above that limit would be refused.
+    requests = {name: amount for name, amount in _DEFAULT_REQUESTS.items() if name not in limits} | written.requests
+    return {name: amounts for name, amounts in (("requests", requests), ("limits", limits)) if amounts}

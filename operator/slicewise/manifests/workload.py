@@ -1,0 +1,64 @@
+"""What model pods and router pods have in common."""
+
+from slicewise.api import names
+from slicewise.api.schema import Json
+
+# A pod that is being deleted keeps serving this long, until routers and kube-proxy have stopped sending to it.
+_LINGER_SECONDS = 3
+_USER = 65532
+
+
+def container(port: int, ready_path: str) -> Json:
+    def probe(path: str, period: int, failures: int) -> Json:
+        return {
+            "httpGet": {"path": path, "port": "http"},
+            "periodSeconds": period,
+            "timeoutSeconds": 5,
+            "failureThreshold": failures,
+        }
+
+    return {
+        "ports": [{"name": "http", "containerPort": port}],
+        "startupProbe": probe(ready_path, period=1, failures=1800),
+        "readinessProbe": probe(ready_path, period=2, failures=3),
+        "livenessProbe": probe("/v2/health/live", period=10, failures=6),
+        "lifecycle": {"preStop": {"sleep": {"seconds": _LINGER_SECONDS}}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+
+
+def pod_spec() -> Json:
+    return {
+        # A Service named slicewise would otherwise put SLICEWISE_PORT=tcp://... into the environment.
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": _LINGER_SECONDS + names.ROUTER_TIMEOUT_SECONDS + 5,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+
+
+def scrape_annotations(port: int) -> dict[str, str]:
+    return {"prometheus.io/scrape": "true", "prometheus.io/port": str(port)}
+
+
+def deployment(metadata: Json, replicas: int, selector: dict[str, str], template: Json) -> Json:
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": metadata,
+        "spec": {
+            "replicas": replicas,
+            "revisionHistoryLimit": 1,
+            "selector": {"matchLabels": selector},
+            "template": template,
+        },
+    }

@@ -1,0 +1,95 @@
+"""Summing a service up in conditions, as kstatus and so Flux read them."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from slicewise.api.service import InferenceService
+from slicewise.api.status import Condition, ConditionType, Phase, Role, Status
+from slicewise.policy.observed import Observed, Severity, Unknown
+
+
+class _Cause(NamedTuple):
+    reason: str
+    message: str
+    stalls: bool = False
+
+
+def summarise(service: InferenceService, status: Status, observed: Observed, now: datetime) -> list[Condition]:
+    """`status` is the new status, complete but for its conditions."""
+    causes = _causes(status, observed)
+    stall = next((cause for cause in causes if cause.stalls), None)
+    work = None if stall else next(iter(causes), None)
+    idle = not any(revision.replicas for revision in status.revisions)
+    settled = _Cause("ScaledToZero", "spec.replicas is 0") if idle else _Cause("Serving", "every replica is ready")
+    findings = {
+        ConditionType.READY: (idle or _answers(status, observed), stall or work or settled),
+        ConditionType.RECONCILING: (work is not None, work or stall or settled),
+        ConditionType.STALLED: (stall is not None, stall or work or settled),
+        ConditionType.SCALING_ACTIVE: _scaling(service, observed),
+    }
+    return _conditions(service.status, findings, service.metadata.generation, now)
+
+
+def unreadable(before: Status, faults: str, generation: int, now: datetime) -> Status:
+    """The status of a spec that the CRD let through but we cannot read. What is running stays as it is."""
+    cause, ready = _Cause("InvalidSpec", faults), before.condition(ConditionType.READY)
+    findings = {
+        ConditionType.READY: (ready is not None and ready.status == "True", cause),
+        ConditionType.STALLED: (True, cause),
+    }
+    conditions = _conditions(before, findings, generation, now)
+    return before.model_copy(update={"observed_generation": generation, "conditions": conditions})
+
+
+def _conditions(
+    before: Status, findings: dict[ConditionType, tuple[bool, _Cause]], generation: int, now: datetime
+) -> list[Condition]:
+    since = {(last.type, str(last.status)): last.last_transition_time for last in before.conditions}
+    return [
+        Condition(
+            type=kind,
+            status="True" if holds else "False",
+            reason=cause.reason,
+            message=cause.message,
+            last_transition_time=since.get((kind, str(holds)), now),
+            observed_generation=generation,
+        )
+        for kind, (holds, cause) in findings.items()
+    ]
+
+
+def _answers(status: Status, observed: Observed) -> bool:
+    """Whether stable and every variant can be reached. A canary is not needed for that."""
+    arms = [revision for revision in status.revisions if revision.role is not Role.CANARY]
+    served = {revision.variant for revision in arms if revision.ready_replicas}
+    return bool(observed.router.ready and status.url) and served == {revision.variant for revision in arms}
+
+
+def _causes(status: Status, observed: Observed) -> list[_Cause]:
+    """All that keeps the service from being settled, the most telling first."""
+    causes = []
+    workloads = {revision.name: observed.workload(revision.name) for revision in status.revisions}
+    for name, workload in (workloads | {"the router": observed.router}).items():
+        if problem := workload.problem:
+            stalls = problem.severity > Severity.PASSING and not workload.ready
+            causes.append(_Cause(problem.reason, f"{name}: {problem.message}", stalls))
+    if (rollout := status.rollout) and rollout.phase is not Phase.PROMOTED:
+        reason = {Phase.PROGRESSING: "RollingOut", Phase.PAUSED: "RolloutPaused"}.get(rollout.phase, "RolledBack")
+        causes.append(_Cause(reason, f"{rollout.revision}: {rollout.message}", reason != "RollingOut"))
+    for revision in status.revisions:
+        if revision.ready_replicas < revision.replicas:
+            progress = f"{revision.name}: {revision.ready_replicas} of {revision.replicas} pods are ready"
+            causes.append(_Cause("Scaling" if revision.ready_replicas else "Starting", progress))
+    if not observed.router.ready:
+        causes.append(_Cause("Starting", "the router has no ready pod yet"))
+    if status.draining:
+        causes.append(_Cause("Draining", f"draining {', '.join(entry.name for entry in status.draining)}"))
+    return causes
+
+
+def _scaling(service: InferenceService, observed: Observed) -> tuple[bool, _Cause]:
+    if service.spec.replicas is not None:
+        return False, _Cause("FixedReplicas", "spec.replicas is set; remove it to scale automatically")
+    if isinstance(observed.load, Unknown):
+        return False, _Cause("MetricsUnknown", f"holding the replica count: {observed.load.reason}")
+    return True, _Cause("MetricsKnown", "scaling from Prometheus")

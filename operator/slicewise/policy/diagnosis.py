@@ -1,0 +1,75 @@
+"""Saying why a Deployment lacks pods, in words that stay the same while the cause does."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from slicewise.api.pods import condition, is_leaving, is_serving
+from slicewise.api.schema import Json
+from slicewise.policy.observed import Problem, Severity, Workload
+
+UNSCHEDULABLE = "Unschedulable"
+WAITING_FOR_GPU = "WaitingForGPU"
+
+_PULL_REASONS = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
+_CONFIG_REASONS = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
+_RESTARTS_OF_A_BROKEN_POD = 2
+_PATIENCE = timedelta(minutes=5)
+
+
+def examine(deployment: Json, pods: Sequence[Json], warnings: Mapping[str, str], now: datetime) -> Workload:
+    """`warnings` has the kubelet's latest warning, by pod uid, for the pods of which `is_stuck` is true."""
+    present = [pod for pod in pods if not is_leaving(pod) and pod.get("status", {}).get("phase") != "Failed"]
+    problems = [_pod_problem(pod, warnings, now) for pod in present if not is_serving(pod)]
+    failure = condition(deployment, "ReplicaFailure")
+    if failure.get("status") == "True":
+        problems.append(Problem("PodsRefused", failure.get("message", "")))
+    worst = max(filter(None, problems), key=lambda problem: (problem.severity, problem.message), default=None)
+    return Workload(pods=len(present), ready=sum(map(is_serving, present)), problem=worst)
+
+
+def is_stuck(pod: Json, now: datetime) -> bool:
+    """A volume that cannot be mounted shows only in Events; the pod just stays in ContainerCreating."""
+    waiting = (entry.get("state", {}).get("waiting", {}) for entry in _containers(pod))
+    creating = any(state.get("reason") == "ContainerCreating" for state in waiting)
+    return creating and _age(pod, now) > timedelta(seconds=10)
+
+
+def _containers(pod: Json) -> list[Json]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+
+def _age(pod: Json, now: datetime) -> timedelta:
+    return now - datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
+
+
+def _pod_problem(pod: Json, warnings: Mapping[str, str], now: datetime) -> Problem | None:
+    scheduled = condition(pod, "PodScheduled")
+    if scheduled.get("reason") == "Unschedulable":
+        why = scheduled.get("message", "").partition(" preemption:")[0]
+        severity = Severity.PASSING if _age(pod, now) < _PATIENCE else Severity.LASTING
+        if "Insufficient nvidia.com/" in why:
+            return Problem(WAITING_FOR_GPU, f"a pod is waiting for a free GPU: {why}", severity)
+        return Problem(UNSCHEDULABLE, f"a pod cannot be placed: {why}", severity)
+    if warning := warnings.get(pod["metadata"]["uid"]):
+        return Problem("PodNotStarting", f"a pod cannot start: {warning}")
+    return next(filter(None, map(_container_problem, _containers(pod))), None)
+
+
+def _container_problem(container: Json) -> Problem | None:
+    state = container.get("state", {})
+    waiting = state.get("waiting", {})
+    if waiting.get("reason") in _PULL_REASONS:
+        return Problem("ImagePullFailed", f"cannot pull the image {container['image']}: {waiting.get('message')}")
+    if waiting.get("reason") in _CONFIG_REASONS:
+        return Problem("ConfigError", f"a pod cannot start: {waiting.get('message')}")
+    ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
+    if not ended or not ended.get("exitCode") or container.get("ready"):
+        return None
+    restarts = container.get("restartCount", 0)
+    severity = Severity.FATAL if restarts >= _RESTARTS_OF_A_BROKEN_POD else Severity.PASSING
+    if ended.get("reason") == "OOMKilled":
+        return Problem("OutOfMemory", "the server ran out of memory; see spec.pod.resources", severity)
+    # The kubelet keeps the end of the log, and our programs end theirs with the cause.
+    last_words = ended.get("message", "").strip().rpartition("\n")[2][:600]
+    return Problem("ServerFailed", f"the server exited with code {ended['exitCode']}: {last_words}", severity)

@@ -1,0 +1,58 @@
+"""The Events that a change of status deserves. Only transitions are told, so a lasting state is told once."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slicewise.api.status import ConditionType, Phase, Status
+
+_ROUTINE = {"Serving", "ScaledToZero", "Starting", "Scaling", "Draining"}
+_TOLD_BY_THE_ROLLOUT = {"RollingOut", "RolloutPaused", "RolledBack"}
+
+
+class Event(NamedTuple):
+    reason: str
+    message: str
+    warning: bool = False
+
+
+def between(before: Status, after: Status) -> list[Event]:
+    return [*_rollout(before, after), *_scaling(before, after), *_health(before, after)]
+
+
+def _rollout(before: Status, after: Status) -> Iterator[Event]:
+    old, new = before.rollout, after.rollout
+    if old and (new is None or new.revision != old.revision):
+        if old.phase in (Phase.PROGRESSING, Phase.PAUSED):
+            yield Event("RolloutCancelled", f"{old.revision}: the spec no longer asks for it")
+        old = None
+    if new is None or (old and (old.phase, old.step) == (new.phase, new.step)):
+        return
+    reason, warning = {
+        Phase.PROGRESSING: ("RolloutStep" if old else "RolloutStarted", False),
+        Phase.PAUSED: ("RolloutPaused", True),
+        Phase.PROMOTED: ("Promoted", False),
+        Phase.ROLLED_BACK: ("RolledBack", True),
+    }[new.phase]
+    yield Event(reason, f"{new.revision}: {new.message}", warning)
+
+
+def _scaling(before: Status, after: Status) -> Iterator[Event]:
+    old, new = before.scaling, after.scaling
+    if old and new and old.replicas != new.replicas:
+        reason = "ScaledUp" if new.replicas > old.replicas else "ScaledDown"
+        yield Event(reason, f"from {old.replicas} to {new.replicas} replicas: {new.reason}")
+    was, active = (status.condition(ConditionType.SCALING_ACTIVE) for status in (before, after))
+    if was and active and was.status == "True" and active.reason == "MetricsUnknown":
+        yield Event(active.reason, active.message, warning=True)
+
+
+def _health(before: Status, after: Status) -> Iterator[Event]:
+    was, ready = (status.condition(ConditionType.READY) for status in (before, after))
+    if ready is None:
+        return
+    if ready.reason not in _ROUTINE | _TOLD_BY_THE_ROLLOUT and (was is None or was.reason != ready.reason):
+        yield Event(ready.reason, ready.message, warning=True)
+    if ready.status == "True" and (was is None or was.status != "True"):
+        yield Event("Ready", f"serving at {after.url}")
+    elif ready.status != "True" and was and was.status == "True":
+        yield Event("NotReady", ready.message, warning=ready.reason not in _ROUTINE)

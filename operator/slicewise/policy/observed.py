@@ -1,0 +1,79 @@
+"""The facts that decisions are made from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import IntEnum
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A measurement that is missing. It is never taken for zero, nor for a pass."""
+
+    reason: str
+
+
+class Severity(IntEnum):
+    PASSING = 1  # It may well clear by itself.
+    LASTING = 2  # Someone has to act, though perhaps not on the spec.
+    FATAL = 3  # The revision itself is broken.
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why pods are missing, as a condition's reason and message."""
+
+    reason: str
+    message: str
+    severity: Severity = Severity.LASTING
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The pods of one Deployment."""
+
+    pods: int = 0
+    ready: int = 0
+    problem: Problem | None = None
+
+
+@dataclass(frozen=True)
+class Load:
+    """A service's recent demand, over all routers and revisions."""
+
+    concurrency: float
+    request_rate: float
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What one revision answered during the current step."""
+
+    ok: float = 0
+    rejected: float = 0
+    failed: float = 0
+    latency: Sequence[tuple[float, float]] = ()
+    """Ascending pairs of a bound in seconds and the number of successes at most that slow."""
+
+    @property
+    def requests(self) -> float:
+        return self.ok + self.rejected + self.failed
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The cluster, as far as it concerns one service."""
+
+    default_image: str
+    watching_since: datetime
+    router: Workload = Workload()
+    url: str | None = None
+    workloads: Mapping[str, Workload] = field(default_factory=dict)
+    """By revision; one entry for each Deployment that exists or that could not be made."""
+    load: Load | Unknown = Unknown("not measured yet")
+    traffic: Mapping[str, Traffic] | Unknown = Unknown("not measured yet")
+    routed: frozenset[str] | Unknown = Unknown("not asked")
+    """The revisions that some router still sends to, or awaits a reply from."""
+
+    def workload(self, revision: str) -> Workload:
+        return self.workloads.get(revision, Workload())

@@ -1,0 +1,82 @@
+"""Which revisions a service has, and each one's share of traffic and of replicas."""
+
+import math
+from datetime import datetime, timedelta
+
+from slicewise.api.service import InferenceService
+from slicewise.api.spec import Variant
+from slicewise.api.status import Draining, Revision, Role, RolloutStatus
+from slicewise.policy import rollout, scaling
+from slicewise.policy.observed import Observed, Unknown
+
+# A router that cannot be asked must not pin a revision's GPUs for ever. This outlasts any request.
+_DRAIN_LIMIT = timedelta(minutes=3)
+
+
+def arrange(
+    service: InferenceService, observed: Observed, replicas: int, now: datetime
+) -> tuple[list[Revision], RolloutStatus | None]:
+    spec = service.spec
+    percents = [variant.percent for variant in spec.variants]
+    own, *counts = scaling.apportion(replicas, [100 - sum(percents), *percents])
+    variants = [
+        revision
+        for variant, count in zip(spec.variants, counts, strict=True)
+        for revision in _variant(service, variant, count, observed)
+    ]
+    track = rollout.advance(spec.rollout, _wanted(service, None, observed), service.status, observed, own, now)
+
+    rest = 100 - sum(revision.percent for revision in variants)
+    # Rounding must leave neither side without traffic, or there would be nothing to compare.
+    share = min(math.ceil(rest * track.canary_percent / 100), max(rest - 1, 0))
+    revisions = [_placed(track.stable, Role.STABLE, rest - share, own, observed)]
+    if track.canary:
+        revisions.append(_placed(track.canary, Role.CANARY, share, track.canary_replicas, observed))
+    return revisions + variants, track.rollout
+
+
+def _wanted(service: InferenceService, variant: Variant | None, observed: Observed) -> Revision:
+    template, variant_name = service.spec.template(variant), variant.name if variant else None
+    name = template.revision_name(service.metadata.name, variant_name)
+    return next((known for known in service.status.revisions if known.name == name), None) or Revision(
+        name=name,
+        role=Role.VARIANT if variant else Role.STABLE,
+        variant=variant_name,
+        image=(template.server and template.server.image) or observed.default_image,
+        template=template.wire(),
+    )
+
+
+def _variant(service: InferenceService, variant: Variant, replicas: int, observed: Observed) -> list[Revision]:
+    """A variant gets its users once it has pods. If its model changed, the old pods keep them until then."""
+    wanted = _wanted(service, variant, observed)
+    serving = next((old for old in service.status.revisions if old.variant == variant.name and old.percent), None)
+    old_pods = observed.workload(serving.name).ready if serving else 0
+    enough = max(1, min(old_pods, replicas))
+    if wanted is serving or observed.workload(wanted.name).ready >= enough:
+        return [_placed(wanted, Role.VARIANT, variant.percent, replicas, observed)]
+    kept = [_placed(serving, Role.VARIANT, variant.percent, replicas, observed)] if serving and old_pods else []
+    return [*kept, _placed(wanted, Role.VARIANT, 0, replicas, observed)]
+
+
+def _placed(revision: Revision, role: Role, percent: int, replicas: int, observed: Observed) -> Revision:
+    ready = observed.workload(revision.name).ready
+    return revision.model_copy(update={"role": role, "percent": percent, "replicas": replicas, "ready_replicas": ready})
+
+
+def retire(
+    before: list[Draining], revisions: list[Revision], observed: Observed, now: datetime
+) -> tuple[list[Draining], list[str]]:
+    """The revisions that are draining, and those of them that may now be deleted.
+
+    Only what the stored status already lists as draining is deleted: the routers follow the stored status.
+    """
+    known = {entry.name: entry for entry in before}
+    unused = sorted(observed.workloads.keys() - {revision.name for revision in revisions})
+
+    def drained(entry: Draining) -> bool:
+        released = not isinstance(observed.routed, Unknown) and entry.name not in observed.routed
+        return released or not observed.workload(entry.name).ready or now - entry.since > _DRAIN_LIMIT
+
+    draining = [known.get(name) or Draining(name=name, since=now) for name in unused]
+    return draining, [name for name in unused if name in known and drained(known[name])]
