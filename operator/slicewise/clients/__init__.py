@@ -1,0 +1,1 @@
+"""Thin clients of the API server, Prometheus and the routers. They decide nothing."""

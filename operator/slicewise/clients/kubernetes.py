@@ -1,0 +1,136 @@
+"""The API server, in plain dicts: the client's typed models cost twenty times as much to parse."""
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+import aiohttp
+from kubernetes.aio import client
+
+from slicewise.api import names
+from slicewise.api.credentials import load_credentials
+from slicewise.api.schema import Json
+from slicewise.api.service import Key
+
+_TIMEOUT_SECONDS = 30
+
+
+class Kind(NamedTuple):
+    api_version: str
+    plural: str
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        parts = [
+            f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}",
+            namespace and f"namespaces/{namespace}",
+            self.plural,
+            name,
+        ]
+        return "/".join(filter(None, parts))
+
+    @classmethod
+    def of(cls, body: Json) -> "Kind":
+        return cls(body["apiVersion"], body["kind"].lower() + "s")
+
+
+INFERENCE_SERVICES = Kind(names.API_VERSION, names.PLURAL)
+DEPLOYMENTS = Kind("apps/v1", "deployments")
+EVENTS = Kind("v1", "events")
+LEASES = Kind("coordination.k8s.io/v1", "leases")
+NODES = Kind("v1", "nodes")
+PODS = Kind("v1", "pods")
+ROLE_BINDINGS = Kind("rbac.authorization.k8s.io/v1", "rolebindings")
+SERVICE_ACCOUNTS = Kind("v1", "serviceaccounts")
+SERVICES = Kind("v1", "services")
+
+
+class ApiError(Exception):
+    """The API server refused a request or, with status 0, could not be reached."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Kubernetes:
+    def __init__(self, api: client.ApiClient) -> None:
+        self.api = api
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, kubeconfig: str | None = None) -> AsyncIterator["Kubernetes"]:
+        async with client.ApiClient(await load_credentials(kubeconfig)) as api:
+            yield cls(api)
+
+    async def get(self, kind: Kind, key: Key) -> Json | None:
+        try:
+            return await self.request("GET", kind.path(*key))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def find(self, kind: Kind, namespace: str = "", **selectors: str) -> list[Json]:
+        items: list[Json] = []
+        query = selectors | {"limit": "500"}
+        while True:
+            page = await self.request("GET", kind.path(namespace), query=query)
+            items += page["items"]
+            if not page["metadata"].get("continue"):
+                return items
+            query["continue"] = page["metadata"]["continue"]
+
+    async def create(self, body: Json) -> Json:
+        return await self.request("POST", Kind.of(body).path(body["metadata"].get("namespace", "")), body)
+
+    async def replace(self, body: Json, subresource: str = "") -> Json:
+        """Fails with 409 unless the body's resourceVersion is the latest."""
+        path = f"{Kind.of(body).path(*Key.of(body))}/{subresource}".rstrip("/")
+        return await self.request("PUT", path, body, query={"fieldManager": names.MANAGER})
+
+    async def apply(self, body: Json) -> Json:
+        query = {"fieldManager": names.MANAGER, "force": "true"}
+        path = Kind.of(body).path(*Key.of(body))
+        return await self.request("PATCH", path, body, query, "application/apply-patch+yaml")
+
+    async def merge(self, path: str, patch: Json) -> Json:
+        return await self.request("PATCH", path, patch, content_type="application/merge-patch+json")
+
+    async def delete(self, kind: Kind, body: Json, **options: Any) -> None:
+        """Deletes that very object, and not a successor with its name. Being gone already is no error."""
+        options["preconditions"] = {"uid": body["metadata"]["uid"]}
+        try:
+            await self.request("DELETE", kind.path(*Key.of(body)), options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        query: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+    ) -> Json:
+        prepared = await self.api.param_serialize(
+            method,
+            path,
+            query_params=list((query or {}).items()),
+            header_params={"Accept": "application/json", "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        try:
+            response = await self.api.call_api(*prepared, _request_timeout=_TIMEOUT_SECONDS)
+            text = await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(0, f"cannot reach the API server: {error!r}") from error
+        try:
+            reply: Json = json.loads(text)
+        except ValueError:
+            raise ApiError(response.status, text[:200].decode(errors="replace")) from None
+        if response.status >= 400:
+            raise ApiError(response.status, reply.get("message", response.reason))
+        return reply

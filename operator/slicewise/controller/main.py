@@ -1,0 +1,120 @@
+"""Wiring the operator together, and running it while it holds the Lease."""
+
+import asyncio
+import logging
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, closing
+from datetime import UTC, datetime
+
+import aiohttp
+from aiohttp import web
+
+from slicewise.api.service import Key
+from slicewise.clients.kubernetes import INFERENCE_SERVICES, Kind, Kubernetes
+from slicewise.clients.lease import Lease
+from slicewise.clients.prometheus import Prometheus
+from slicewise.clients.routers import Routers
+from slicewise.controller import watches
+from slicewise.controller.cache import CLUSTER, Cache, router_key
+from slicewise.controller.measurements import Measurements, Step
+from slicewise.controller.observe import Observer
+from slicewise.controller.queue import WorkQueue
+from slicewise.controller.reconcile import Reconciler
+from slicewise.controller.settings import Settings
+from slicewise.controller.writer import Writer
+
+log = logging.getLogger(__name__)
+
+_WORKERS = 8
+_LONGEST_TICK_SECONDS = 15
+_STALE_SECONDS = 180
+
+
+class Operator:
+    def __init__(self, settings: Settings, kubernetes: Kubernetes, prometheus: Prometheus, routers: Routers) -> None:
+        self._settings = settings
+        self._kubernetes = kubernetes
+        self._routers = routers
+        self._queue = WorkQueue()
+        self._cache = Cache(self._changed)
+        self._measurements = Measurements(prometheus, settings.scrape_seconds)
+        self._last_tick: float | None = None
+
+    async def health(self, _: web.Request) -> web.Response:
+        """Fails when reconciling has stopped, not just when the process has. A standby is healthy."""
+        idle = time.monotonic() - self._last_tick if self._last_tick else 0
+        stale = max(idle, self._queue.longest_run()) > _STALE_SECONDS
+        return web.Response(status=503 if stale else 200, text="stale" if stale else "ok")
+
+    async def lead(self) -> None:
+        observer = Observer(
+            self._settings, self._cache, self._kubernetes, self._routers, self._measurements, datetime.now(UTC)
+        )
+        reconciler = Reconciler(self._cache, observer, Writer(self._kubernetes, self._cache), self._settings.router)
+        # Planning from half a cache, or with no metrics, would report faults that are not there.
+        await watches.relist(self._kubernetes, self._cache)
+        await self._tick()
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self._queue.work(reconciler.reconcile)) for _ in range(_WORKERS)]
+            tasks.append(group.create_task(self._tick_for_ever()))
+            tasks.append(group.create_task(watches.relist_for_ever(self._kubernetes, self._cache)))
+            await watches.watch(self._kubernetes, self._cache)
+            for task in tasks:
+                task.cancel()
+
+    def _changed(self, kind: Kind, key: Key) -> None:
+        if key == CLUSTER:
+            return  # Nodes change all the time, and the next tick is soon enough.
+        self._queue.add(key)
+        if kind == INFERENCE_SERVICES:
+            self._queue.add(router_key(key.namespace))
+        elif key == router_key(key.namespace):
+            for service in self._cache.keys(INFERENCE_SERVICES, key.namespace):
+                self._queue.add(service)
+
+    async def _tick_for_ever(self) -> None:
+        while True:
+            await asyncio.sleep(min(self._settings.scrape_seconds, _LONGEST_TICK_SECONDS))
+            await self._tick()
+
+    async def _tick(self) -> None:
+        await self._measurements.refresh(self._steps_in_progress(), datetime.now(UTC))
+        for key in self._cache.keys(INFERENCE_SERVICES):
+            self._queue.add(key)
+        self._last_tick = time.monotonic()
+
+    def _steps_in_progress(self) -> Iterator[Step]:
+        for key in self._cache.keys(INFERENCE_SERVICES):
+            status = (self._cache.get(INFERENCE_SERVICES, key) or {}).get("status", {})
+            if since := status.get("rollout", {}).get("stepStartedAt"):
+                yield key, datetime.fromisoformat(since)
+
+
+async def run(settings: Settings) -> None:
+    async with AsyncExitStack() as stack:
+        kubernetes = await stack.enter_async_context(Kubernetes.connect())
+        prometheus = stack.enter_context(closing(Prometheus(settings.prometheus_url)))
+        routers = Routers(await stack.enter_async_context(aiohttp.ClientSession()))
+        operator = Operator(settings, kubernetes, prometheus, routers)
+
+        app = web.Application()
+        app.router.add_get("/healthz", operator.health)
+        runner = web.AppRunner(app, access_log=None)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, settings.host, settings.port).start()
+
+        # In a pod this is the same after a restart, so a restarted container need not wait out its own Lease.
+        identity = os.environ.get("POD_UID") or f"{socket.gethostname()}-{os.getpid()}"
+        lease = Lease(kubernetes, Key(settings.namespace, "slicewise-operator"), identity)
+        log.info("waiting for the Lease")
+        await lease.acquire()
+        stack.push_async_callback(lease.release)
+        log.info("leading")
+        async with asyncio.TaskGroup() as group:
+            renewal = group.create_task(lease.keep())
+            await operator.lead()
+            renewal.cancel()

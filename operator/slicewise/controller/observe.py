@@ -1,0 +1,91 @@
+"""Gathering the facts about one service."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from slicewise.api import names
+from slicewise.api.pods import condition, is_leaving, pod_url
+from slicewise.api.schema import Json
+from slicewise.api.service import InferenceService, Key
+from slicewise.api.template import Template
+from slicewise.clients.kubernetes import DEPLOYMENTS, EVENTS, NODES, PODS, SERVICES, Kubernetes
+from slicewise.clients.routers import Routers
+from slicewise.controller.cache import CLUSTER, Cache, router_key
+from slicewise.controller.measurements import Measurements
+from slicewise.controller.settings import Settings
+from slicewise.manifests import router
+from slicewise.policy import diagnosis, gpus
+from slicewise.policy.observed import Observed, Unknown, Workload
+
+
+@dataclass(frozen=True)
+class Observer:
+    settings: Settings
+    cache: Cache
+    kubernetes: Kubernetes
+    routers: Routers
+    measurements: Measurements
+    started: datetime
+
+    async def observe(self, service: InferenceService, now: datetime) -> Observed:
+        key, status = service.key, service.status
+        front = router_key(key.namespace)
+        address = self.cache.get(SERVICES, Key(key.namespace, names.ROUTER_NAME))
+        workloads = await self._workloads(key, now)
+        for revision in status.revisions:
+            if revision.name in workloads:
+                workloads[revision.name] = self._with_gpu_cause(workloads[revision.name], revision.template)
+        return Observed(
+            default_image=self.settings.server_image,
+            watching_since=self.started,
+            router=(await self._workloads(front, now)).get(names.ROUTER_NAME, Workload()),
+            url=router.url(address, self.settings.router) if address else None,
+            workloads=workloads,
+            load=self.measurements.load(key),
+            traffic=self.measurements.traffic(key, status.rollout.step_started_at if status.rollout else None),
+            routed=await self._routed(key) if status.draining else Unknown("not asked"),
+        )
+
+    def offered(self) -> dict[str, int]:
+        return gpus.offers(self.cache.concerning(NODES, CLUSTER))
+
+    async def _workloads(self, key: Key, now: datetime) -> dict[str, Workload]:
+        pods = self.cache.concerning(PODS, key)
+        warnings = await self._warnings([pod for pod in pods if diagnosis.is_stuck(pod, now)])
+
+        def pods_of(deployment: Json) -> list[Json]:
+            selector = deployment["spec"]["selector"].get("matchLabels", {})
+            return [pod for pod in pods if selector.items() <= pod["metadata"]["labels"].items()]
+
+        return {
+            deployment["metadata"]["name"]: diagnosis.examine(deployment, pods_of(deployment), warnings, now)
+            for deployment in self.cache.concerning(DEPLOYMENTS, key)
+            if not is_leaving(deployment)
+        }
+
+    async def _warnings(self, stuck: list[Json]) -> Mapping[str, str]:
+        """Pods that are stuck together are mostly stuck for one reason, so one is asked about."""
+        if not stuck:
+            return {}
+        metadata = min((pod["metadata"] for pod in stuck), key=lambda each: each["name"])
+        about = f"involvedObject.uid={metadata['uid']},type=Warning,reason!=FailedScheduling"
+        events = await self.kubernetes.find(EVENTS, metadata["namespace"], fieldSelector=about)
+        latest = max(events, key=lambda event: event.get("lastTimestamp") or "", default=None)
+        return {metadata["uid"]: latest.get("message", "")} if latest else {}
+
+    def _with_gpu_cause(self, workload: Workload, template: Json) -> Workload:
+        """The scheduler only says "insufficient". If no node has such a GPU at all, say that instead."""
+        unplaced = (diagnosis.UNSCHEDULABLE, diagnosis.WAITING_FOR_GPU)
+        if workload.problem is None or workload.problem.reason not in unplaced:
+            return workload
+        gpu = Template.model_validate(template).gpu
+        return replace(workload, problem=(gpu and gpus.absence(gpu, self.offered())) or workload.problem)
+
+    async def _routed(self, key: Key) -> frozenset[str] | Unknown:
+        # A router that is shutting down is not Ready, but may still have requests in flight.
+        pods = self.cache.concerning(PODS, router_key(key.namespace))
+        active = [pod for pod in pods if condition(pod, "Ready").get("status") == "True" or is_leaving(pod)]
+        urls = filter(None, (pod_url(pod, names.ROUTER_PORT) for pod in active))
+        in_use = await self.routers.revisions_in_use(urls, key.name)
+        return Unknown("a router did not answer") if in_use is None else in_use

@@ -1,0 +1,69 @@
+"""Keeping the cache current. kopf only delivers raw events: it adds no finalizer and writes nothing."""
+
+import asyncio
+import logging
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import kopf
+
+from slicewise.clients.kubernetes import ApiError, Kind, Kubernetes
+from slicewise.controller.cache import WATCHED, Cache
+
+log = logging.getLogger(__name__)
+
+_RELIST_SECONDS = 120
+
+
+async def relist(kubernetes: Kubernetes, cache: Cache) -> None:
+    for kind, selector in WATCHED.items():
+        before = cache.begin_listing(kind)
+        cache.finish_listing(kind, before, await kubernetes.find(kind, labelSelector=selector))
+
+
+async def relist_for_ever(kubernetes: Kubernetes, cache: Cache) -> None:
+    while True:
+        await asyncio.sleep(_RELIST_SECONDS)
+        try:
+            await relist(kubernetes, cache)
+        except ApiError as error:
+            log.warning("cannot list: %s", error)
+
+
+async def watch(kubernetes: Kubernetes, cache: Cache) -> None:
+    """Runs until SIGTERM or SIGINT, and raises if a watch fails for good."""
+    registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True
+    settings.networking.request_timeout = 30
+    settings.watching.server_timeout = 300
+    settings.watching.client_timeout = 330
+    settings.watching.connect_timeout = 10
+    settings.watching.chunk_size = 500
+    settings.queueing.exit_timeout = 0.1
+
+    @kopf.on.login(registry=registry)
+    async def login(**_: Any) -> kopf.ConnectionInfo:
+        config = kubernetes.api.configuration
+        token = await config.get_api_key_with_prefix("BearerToken")
+        return kopf.ConnectionInfo(
+            server=config.host,
+            ca_path=config.ssl_ca_cert,
+            insecure=not config.verify_ssl,
+            token=token.partition(" ")[2] if token else None,
+            certificate_path=config.cert_file,
+            private_key_path=config.key_file,
+            # kopf would otherwise read a rotated token only after a 401.
+            expiration=datetime.now(UTC) + timedelta(minutes=10),
+        )
+
+    def follow(kind: Kind) -> None:
+        @kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)
+        async def store(event: Any, **_: Any) -> None:
+            (cache.remove if event["type"] == "DELETED" else cache.put)(kind, dict(event["object"]))
+
+    for kind, selector in WATCHED.items():
+        follow(kind)
+        if selector:
+            settings.watching.label_selectors[kind.api_version, kind.plural] = selector
+    await kopf.operator(registry=registry, settings=settings, standalone=True, clusterwide=True)
