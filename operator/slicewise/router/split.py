@@ -1,0 +1,60 @@
+"""Choosing the revision for one request."""
+
+import hashlib
+import math
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from slicewise.router.balancer import Pool
+
+CONTROL = ""
+
+
+def assign(experiment: str, user: str, percents: Mapping[str, int]) -> str:
+    """The user's arm, by weighted rendezvous hashing.
+
+    It needs no state, so all routers agree, and changing a weight moves few users.
+    """
+
+    def score(arm: str) -> float:
+        digest = hashlib.blake2b(f"{experiment}\0{arm}\0{user}".encode(errors="surrogateescape"), digest_size=6)
+        return -percents[arm] / math.log((int.from_bytes(digest.digest()) + 0.5) / 2**48)
+
+    return max(percents, key=score)
+
+
+@dataclass
+class Route:
+    """How one model's traffic is shared. A variant's percent is of users, and the canary's of requests."""
+
+    name: str
+    stable: Pool | None = None
+    canary: Pool | None = None
+    canary_share: float = 0
+    variants: dict[str, Pool] = field(default_factory=dict)
+    arms: dict[str, int] = field(default_factory=dict)
+    sticky_header: str | None = None
+
+    @property
+    def pools(self) -> list[Pool]:
+        return [pool for pool in (self.stable, self.canary, *self.variants.values()) if pool]
+
+    def choose(self, headers: Mapping[str, str]) -> list[Pool]:
+        """The request's revision, followed by the one that stands in if none of its pods can be reached."""
+        if self.variants:
+            user = headers.get(self.sticky_header) if self.sticky_header else None
+            arm = assign(self.name, user, self.arms) if user else self._any_arm()
+            order = [self.variants[arm], self.stable] if arm != CONTROL else self._control()
+        else:
+            order = self._control()
+        return [pool for pool in order if pool]
+
+    def _any_arm(self) -> str:
+        return random.choices(list(self.arms), list(self.arms.values()))[0]
+
+    def _control(self) -> list[Pool | None]:
+        if random.random() < self.canary_share:
+            return [self.canary, self.stable]
+        # A canary takes stable's requests only if it already has users of its own.
+        return [self.stable, self.canary] if self.canary_share else [self.stable]
