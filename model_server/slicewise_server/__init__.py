@@ -1,0 +1,1 @@
+"""The Slicewise model server."""

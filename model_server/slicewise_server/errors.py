@@ -1,0 +1,27 @@
+"""The faults that the server reports in its own words."""
+
+
+class LoadError(Exception):
+    """The model cannot be served. The message, one line, ends the log and so reaches the service's status."""
+
+
+class RequestError(Exception):
+    """One request cannot be answered."""
+
+    status = 500
+
+
+class BadRequestError(RequestError):
+    status = 400
+
+
+class NotFoundError(RequestError):
+    status = 404
+
+
+class UnavailableError(RequestError):
+    status = 503
+
+
+def one_line(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:500]

@@ -1,0 +1,1 @@
+"""Deciding what runs together, and when. No tensor code."""

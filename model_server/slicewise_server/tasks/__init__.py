@@ -1,0 +1,1 @@
+"""What a kind of model takes, computes and answers."""
