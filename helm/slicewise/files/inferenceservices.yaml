@@ -1,0 +1,669 @@
+# Generated from operator/slicewise/api by `make crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: inferenceservices.slicewise.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: slicewise.dev
+  scope: Namespaced
+  names:
+    kind: InferenceService
+    plural: inferenceservices
+    singular: inferenceservice
+    shortNames:
+    - infsvc
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Available
+      type: integer
+      jsonPath: .status.readyReplicas
+    - name: Rollout
+      type: string
+      jsonPath: .status.rollout.phase
+    - name: URL
+      type: string
+      jsonPath: .status.url
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Model
+      type: string
+      jsonPath: .spec.model.uri
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: A model that Slicewise serves, scales and rolls out.
+        properties:
+          metadata:
+            type: object
+          spec:
+            description: The model, and how to run, scale and roll it out. Only model.uri is required.
+            properties:
+              model:
+                description: The model to serve.
+                properties:
+                  uri:
+                    description: 'Where the model is: hf://org/name[@revision], or file:///folder inside the pod.'
+                    maxLength: 2048
+                    type: string
+                  task:
+                    type: string
+                    description: What the model does. By default this is read from the model.
+                    enum:
+                    - text-classification
+                  handler:
+                    maxLength: 256
+                    pattern: ^[A-Za-z0-9_./-]+\.py:[A-Za-z_]\w*$
+                    type: string
+                    description: Your own Python class, beside the weights, as in handler.py:Model. No code runs unless named
+                      here.
+                  secretName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: A Secret whose keys become environment variables for the download, such as HF_TOKEN.
+                required:
+                - uri
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .uri
+                  message: must be hf://org/name[@revision] or file:///absolute/path
+                  rule: self.uri.startsWith('hf://') || self.uri.startsWith('file:///')
+                - fieldPath: .handler
+                  message: 'set task or handler, not both: a handler replaces the built-in task'
+                  rule: '!(has(self.task) && has(self.handler))'
+              server:
+                description: How the model server runs the model.
+                properties:
+                  batching:
+                    description: Ceilings for dynamic batching. The server adapts below them.
+                    properties:
+                      maxSize:
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                        description: The most rows in one batch. Default 32.
+                      maxWait:
+                        maxLength: 32
+                        pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                        type: string
+                        description: The longest that a request waits for a batch to fill. Default 2ms.
+                    type: object
+                  image:
+                    maxLength: 512
+                    pattern: ^\S+$
+                    type: string
+                    description: A build of the Slicewise server to use instead of the chart's, such as one with your handler's
+                      libraries.
+                type: object
+              gpu:
+                description: 'The GPU of each replica: one MIG slice, or whole GPUs. Without it the model runs on the CPU.'
+                properties:
+                  profile:
+                    maxLength: 32
+                    pattern: ^[A-Za-z0-9]([A-Za-z0-9.+-]*[A-Za-z0-9])?$
+                    type: string
+                    description: A MIG profile, such as 1g.10gb.
+                  count:
+                    maximum: 16
+                    minimum: 1
+                    type: integer
+                    description: A number of whole GPUs. A handler may use them all; a built-in task uses the first.
+                type: object
+                x-kubernetes-validations:
+                - message: 'set exactly one of profile and count: a pod can use only one MIG slice, so for more ask for a
+                    larger profile or for whole GPUs'
+                  rule: has(self.profile) != has(self.count)
+              pod:
+                description: Settings of the model's pods. Each means what it means in a Pod.
+                properties:
+                  resources:
+                    description: CPU, memory and other resources of the server's container. Ask for GPUs in spec.gpu.
+                    properties:
+                      requests:
+                        additionalProperties:
+                          pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        description: What the scheduler reserves. By default 250m of CPU and 1Gi of memory.
+                        type: object
+                      limits:
+                        additionalProperties:
+                          pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        description: What the container may not exceed.
+                        type: object
+                    type: object
+                  env:
+                    description: Environment variables of the server's container.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  envFrom:
+                    description: ConfigMaps and Secrets to read environment variables from.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  volumes:
+                    description: Volumes of the pod, such as the one that holds a file:// model.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  volumeMounts:
+                    description: Where the server's container mounts the volumes.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that a node must have.
+                    type: object
+                  tolerations:
+                    description: Taints to tolerate. GPU pods already tolerate nvidia.com/gpu.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  affinity:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: Node and pod affinity.
+                  serviceAccountName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: The pods' service account. Its token is mounted only if this is set.
+                  imagePullSecrets:
+                    description: Secrets for pulling the server's image.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  priorityClassName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: The pods' priority class.
+                  runtimeClassName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: The pods' runtime class; some clusters need nvidia here.
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Further labels for the pods.
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Further annotations for the pods.
+                    type: object
+                type: object
+              replicas:
+                maximum: 1000
+                minimum: 0
+                type: integer
+                description: A fixed number of replicas, as kubectl scale sets it. While it is set, scaling is off.
+              scaling:
+                description: Automatic scaling, from Prometheus. It applies while spec.replicas is not set.
+                properties:
+                  minReplicas:
+                    default: 1
+                    description: The fewest replicas.
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                  maxReplicas:
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                    description: The most replicas. By default 10, or minReplicas if that is higher.
+                  scaleDownAfter:
+                    default: 5m
+                    description: How long load must stay low before replicas are removed.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  metrics:
+                    description: What to scale on; the highest count wins. By default, a Concurrency of 8.
+                    items:
+                      description: A measure of load, and how much of it one replica should carry.
+                      properties:
+                        type:
+                          description: Concurrency is the mean number of requests in flight; RequestRate is requests per second.
+                          enum:
+                          - Concurrency
+                          - RequestRate
+                          type: string
+                        target:
+                          description: The value per replica.
+                          exclusiveMinimum: true
+                          type: number
+                          minimum: 0
+                      required:
+                      - type
+                      - target
+                      type: object
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - type
+                    x-kubernetes-list-type: map
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .minReplicas
+                  message: minReplicas must not be above maxReplicas
+                  rule: '!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
+                default: {}
+              rollout:
+                description: How a change to model, server, gpu or pod reaches users.
+                properties:
+                  strategy:
+                    default: Canary
+                    description: Canary walks the steps. Immediate moves all traffic as soon as the new pods are ready.
+                    enum:
+                    - Canary
+                    - Immediate
+                    type: string
+                  steps:
+                    default:
+                    - percent: 10
+                      hold: 1m
+                    - percent: 50
+                      hold: 1m
+                    description: The canary's steps, in order.
+                    items:
+                      description: One step of a canary.
+                      properties:
+                        percent:
+                          description: The canary's share of requests. Stable keeps some, to be compared with; promotion follows
+                            the last step.
+                          maximum: 99
+                          minimum: 1
+                          type: integer
+                        hold:
+                          default: 1m
+                          description: The shortest time spent at this step.
+                          maxLength: 32
+                          pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                          type: string
+                      required:
+                      - percent
+                      type: object
+                    maxItems: 20
+                    minItems: 1
+                    type: array
+                  gates:
+                    description: How much worse than stable a canary may be, over the same period.
+                    properties:
+                      maxErrorIncrease:
+                        default: 0.01
+                        description: 'The most that the share of failed, or of rejected, requests may rise: 0.01 is one point.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      maxSlowdown:
+                        default: 0.2
+                        description: 'The most that the 95th percentile of latency may rise: 0.2 is 20%.'
+                        minimum: 0
+                        type: number
+                    type: object
+                    default: {}
+                  deadline:
+                    default: 30m
+                    description: How long after its start a rollout may still be waiting for pods or for evidence.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  onInconclusive:
+                    default: Hold
+                    description: What to do past the deadline. Promote still holds if the canary looks worse or Prometheus
+                      has no data.
+                    enum:
+                    - Hold
+                    - Promote
+                    - Rollback
+                    type: string
+                type: object
+                default: {}
+              experiment:
+                description: An A/B test. Users whom no variant takes get spec.model.
+                properties:
+                  stickyHeader:
+                    default: x-user-id
+                    description: The request header that names the user. Requests without it are split at random.
+                    maxLength: 64
+                    pattern: ^[A-Za-z0-9_-]+$
+                    type: string
+                  variants:
+                    description: The models under test.
+                    items:
+                      description: Another model for a share of the users. What it does not set, it takes from the spec.
+                      properties:
+                        name:
+                          description: The variant's name. Users stay with a name, also when its model changes.
+                          maxLength: 32
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        percent:
+                          description: The share of users.
+                          maximum: 100
+                          minimum: 0
+                          type: integer
+                        model:
+                          description: The model to serve.
+                          properties:
+                            uri:
+                              description: 'Where the model is: hf://org/name[@revision], or file:///folder inside the pod.'
+                              maxLength: 2048
+                              type: string
+                            task:
+                              type: string
+                              description: What the model does. By default this is read from the model.
+                              enum:
+                              - text-classification
+                            handler:
+                              maxLength: 256
+                              pattern: ^[A-Za-z0-9_./-]+\.py:[A-Za-z_]\w*$
+                              type: string
+                              description: Your own Python class, beside the weights, as in handler.py:Model. No code runs
+                                unless named here.
+                            secretName:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                              description: A Secret whose keys become environment variables for the download, such as HF_TOKEN.
+                          required:
+                          - uri
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .uri
+                            message: must be hf://org/name[@revision] or file:///absolute/path
+                            rule: self.uri.startsWith('hf://') || self.uri.startsWith('file:///')
+                          - fieldPath: .handler
+                            message: 'set task or handler, not both: a handler replaces the built-in task'
+                            rule: '!(has(self.task) && has(self.handler))'
+                        server:
+                          description: How the model server runs the model.
+                          properties:
+                            batching:
+                              description: Ceilings for dynamic batching. The server adapts below them.
+                              properties:
+                                maxSize:
+                                  maximum: 1024
+                                  minimum: 1
+                                  type: integer
+                                  description: The most rows in one batch. Default 32.
+                                maxWait:
+                                  maxLength: 32
+                                  pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                                  type: string
+                                  description: The longest that a request waits for a batch to fill. Default 2ms.
+                              type: object
+                            image:
+                              maxLength: 512
+                              pattern: ^\S+$
+                              type: string
+                              description: A build of the Slicewise server to use instead of the chart's, such as one with
+                                your handler's libraries.
+                          type: object
+                        gpu:
+                          description: 'The GPU of each replica: one MIG slice, or whole GPUs. Without it the model runs on
+                            the CPU.'
+                          properties:
+                            profile:
+                              maxLength: 32
+                              pattern: ^[A-Za-z0-9]([A-Za-z0-9.+-]*[A-Za-z0-9])?$
+                              type: string
+                              description: A MIG profile, such as 1g.10gb.
+                            count:
+                              maximum: 16
+                              minimum: 1
+                              type: integer
+                              description: A number of whole GPUs. A handler may use them all; a built-in task uses the first.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'set exactly one of profile and count: a pod can use only one MIG slice, so for more
+                              ask for a larger profile or for whole GPUs'
+                            rule: has(self.profile) != has(self.count)
+                      required:
+                      - name
+                      - percent
+                      - model
+                      type: object
+                    maxItems: 10
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                required:
+                - variants
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .variants
+                  message: the variants' percents must not add up to more than 100
+                  rule: self.variants.map(v, v.percent).sum() <= 100
+            required:
+            - model
+            type: object
+          status:
+            description: What the service is doing, and why.
+            properties:
+              observedGeneration:
+                default: -1
+                description: The generation of the spec that this status describes.
+                type: integer
+              conditions:
+                description: Ready while the model answers; Reconciling while a change is under way; Stalled when one needs
+                  you.
+                items:
+                  description: One aspect of the service's state.
+                  properties:
+                    type:
+                      description: Ready, Reconciling, Stalled or ScalingActive.
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in full.
+                      type: string
+                    lastTransitionTime:
+                      description: When status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      type: integer
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  - observedGeneration
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              url:
+                type: string
+                description: The base of the routes, as in URL/v2/models/NAME/infer.
+              replicas:
+                default: 0
+                description: The pods of all revisions.
+                type: integer
+              readyReplicas:
+                default: 0
+                description: Those that are ready.
+                type: integer
+              selector:
+                type: string
+                description: The label selector of the pods, for the scale subresource.
+              revisions:
+                description: The revisions in use, with their shares of traffic.
+                items:
+                  description: One version of the model's pods.
+                  properties:
+                    name:
+                      description: The name of its Deployment, and the value of the Slicewise-Revision reply header.
+                      type: string
+                    role:
+                      enum:
+                      - Stable
+                      - Canary
+                      - Variant
+                      type: string
+                      description: Stable, Canary or Variant.
+                    variant:
+                      type: string
+                      description: The variant that it serves, in an experiment.
+                    percent:
+                      default: 0
+                      description: Its share of all traffic.
+                      type: integer
+                    replicas:
+                      default: 0
+                      description: How many pods it should have.
+                      type: integer
+                    readyReplicas:
+                      default: 0
+                      description: How many of them are ready.
+                      type: integer
+                    image:
+                      description: The server's image, fixed when the revision was made, so that an upgrade restarts no model.
+                      type: string
+                    template:
+                      description: The model, server, gpu and pod settings that it was made from.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  - role
+                  - image
+                  - template
+                  type: object
+                type: array
+              draining:
+                description: Revisions on their way out.
+                items:
+                  description: A revision that gets no new traffic, and is deleted once every router has let go of it.
+                  properties:
+                    name:
+                      description: The name of its Deployment.
+                      type: string
+                    since:
+                      description: When its traffic was moved.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - since
+                  type: object
+                type: array
+              rollout:
+                description: The current or latest rollout.
+                properties:
+                  revision:
+                    description: The revision that is rolled out.
+                    type: string
+                  phase:
+                    enum:
+                    - Progressing
+                    - Paused
+                    - Promoted
+                    - RolledBack
+                    type: string
+                    description: Progressing, Paused, Promoted or RolledBack.
+                  message:
+                    default: ''
+                    description: What is awaited, or the evidence for the verdict.
+                    type: string
+                  startedAt:
+                    description: When the rollout began.
+                    format: date-time
+                    type: string
+                  step:
+                    default: 0
+                    description: The step in force, from 1; 0 until the canary has traffic.
+                    type: integer
+                  stepStartedAt:
+                    format: date-time
+                    type: string
+                    description: When that step's traffic began.
+                  stepsPassed:
+                    default: 0
+                    description: How many steps the canary has passed.
+                    type: integer
+                required:
+                - revision
+                - phase
+                - startedAt
+                type: object
+              scaling:
+                description: The latest scaling decision.
+                properties:
+                  replicas:
+                    description: How many replicas the service should have. A canary's come on top.
+                    type: integer
+                  reason:
+                    description: Why.
+                    type: string
+                  lowSince:
+                    format: date-time
+                    type: string
+                    description: Since when fewer replicas would have done.
+                  lowPeak:
+                    type: integer
+                    description: The most replicas needed since then.
+                required:
+                - replicas
+                - reason
+                type: object
+            type: object
+            default: {}
+          apiVersion:
+            type: string
+          kind:
+            type: string
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must be at most 63 characters, since it becomes a label
+          rule: size(self.metadata.name) <= 63

@@ -1,0 +1,30 @@
+{{- $account := "/var/run/secrets/kubernetes.io/serviceaccount" -}}
+global:
+  scrape_interval: {{ include "slicewise.scrapeInterval" . }}
+scrape_configs:
+  - job_name: slicewise
+    kubernetes_sd_configs:
+      - role: pod
+        api_server: https://kubernetes.default.svc
+        authorization:
+          credentials_file: {{ $account }}/token
+        tls_config:
+          ca_file: {{ $account }}/ca.crt
+        selectors:
+          - role: pod
+            label: app.kubernetes.io/managed-by=slicewise
+    relabel_configs:
+      - source_labels: [__meta_kubernetes_pod_container_port_name, __meta_kubernetes_pod_phase]
+        regex: http;Running
+        action: keep
+      - source_labels: [__meta_kubernetes_namespace]
+        target_label: namespace
+      - source_labels: [__meta_kubernetes_pod_name]
+        target_label: pod
+      - source_labels: [__meta_kubernetes_pod_label_slicewise_dev_revision]
+        target_label: revision
+    metric_relabel_configs:
+      # A pod can speak only for its own namespace, whatever it writes in the label.
+      - source_labels: [__name__, namespace]
+        regex: slicewise_router_.*;(.*)
+        target_label: model_namespace

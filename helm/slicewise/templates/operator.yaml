@@ -1,0 +1,53 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: slicewise-operator
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "slicewise.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.operator.replicas }}
+  selector:
+    matchLabels: {slicewise.dev/component: operator}
+  template:
+    metadata:
+      labels:
+        slicewise.dev/component: operator
+        {{- include "slicewise.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: slicewise-operator
+      {{- include "slicewise.podSettings" . | nindent 6 }}
+      containers:
+        - name: operator
+          image: {{ .Values.operator.image | quote }}
+          command: [slicewise]
+          args:
+            - operator
+            - --namespace={{ .Release.Namespace }}
+            - --host=0.0.0.0
+            - --port=8402
+            - --server-image={{ .Values.server.image }}
+            - --router-image={{ .Values.operator.image }}
+            - --router-replicas={{ .Values.router.replicas }}
+            - --router-port={{ .Values.router.port }}
+            - --prometheus-url={{ .Values.prometheus.url | default (printf "http://slicewise-prometheus.%s.svc:9490" .Release.Namespace) }}
+            - --scrape-interval={{ include "slicewise.scrapeInterval" . }}
+            {{- if .Values.router.urlByIP }}
+            - --url-by-ip
+            {{- end }}
+            {{- range .Values.imagePullSecrets }}
+            - --router-pull-secret={{ . }}
+            {{- end }}
+          env:
+            - name: POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+          ports:
+            - {name: http, containerPort: 8402}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.operator.resources }}
+          {{- include "slicewise.containerSettings" . | nindent 10 }}

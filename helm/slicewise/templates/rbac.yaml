@@ -1,0 +1,77 @@
+{{ include "slicewise.account" (list "slicewise-operator" .) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slicewise-operator
+  labels: {{- include "slicewise.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [slicewise.dev]
+    resources: [inferenceservices]
+    verbs: [list, watch]
+  - apiGroups: [slicewise.dev]
+    resources: [inferenceservices/status]
+    verbs: [update]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods, nodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, create]
+  # Each namespace's router. Server-side apply names the object, so even creating can be limited by name.
+  - apiGroups: [""]
+    resources: [services, serviceaccounts]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services, serviceaccounts]
+    resourceNames: [slicewise-router]
+    verbs: [create, patch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    resourceNames: [slicewise-router]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: slicewise-leader
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "slicewise.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [slicewise-operator]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: slicewise-leader
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "slicewise.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: slicewise-leader}
+subjects:
+  - {kind: ServiceAccount, name: slicewise-operator, namespace: {{ .Release.Namespace | quote }}}
+---
+# The operator binds this within each namespace that has a router.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slicewise-router
+  labels: {{- include "slicewise.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [slicewise.dev]
+    resources: [inferenceservices]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]

@@ -1,0 +1,15 @@
+# The model server. Build from the repository's root.
+# torch brings its own CUDA libraries, and NVIDIA's container toolkit mounts the driver.
+FROM python:3.11-slim AS build
+ARG TORCH=torch==2.13.0
+RUN python -m venv /opt/slicewise && /opt/slicewise/bin/pip install --no-cache-dir $TORCH
+COPY . /source
+RUN /opt/slicewise/bin/pip install --no-cache-dir '/source[server]'
+
+FROM python:3.11-slim
+COPY --from=build /opt/slicewise /opt/slicewise
+# GKE mounts the driver under /usr/local/nvidia, where the loader does not look by itself.
+ENV PATH=/opt/slicewise/bin:$PATH PYTHONUNBUFFERED=1 LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility HOME=/tmp USER=slicewise
+USER 65532:65532
+ENTRYPOINT ["slicewise-server"]
