@@ -1,0 +1,1 @@
+"""`slicewise demo`: the whole product in one run, on the local cluster."""

@@ -1,0 +1,131 @@
+"""The demo's story. Each chapter checks what it claims."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from slicewise.api import names
+from slicewise.api.service import InferenceService
+from slicewise.api.status import ConditionType, Phase, Role, Status
+from slicewise.cli.demo import models
+from slicewise.cli.demo.narrator import Narrator
+from slicewise.cli.demo.traffic import SENTENCES, Clients
+from slicewise.local.errors import ClusterError
+from slicewise.local.kubectl import Kubectl
+
+_NAME = "sentiment"
+_PROFILE = "1g.10gb"
+# Seconds, where production would take minutes.
+_SPEC = {
+    "gpu": {"profile": _PROFILE},
+    "scaling": {"maxReplicas": 3, "scaleDownAfter": "10s"},
+    "rollout": {
+        "steps": [{"percent": 25, "hold": "10s"}, {"percent": 50, "hold": "10s"}],
+        # All pods share this machine's cores with the control plane, which makes latency noisy.
+        "gates": {"maxSlowdown": 1},
+    },
+}
+
+
+def _expect(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise ClusterError(otherwise)
+
+
+@dataclass(frozen=True)
+class Story:
+    kubectl: Kubectl
+    narrator: Narrator
+    weights: Path
+    workshop: Path
+
+    def tell(self) -> None:
+        clients = self._serve()
+        self._scale(clients)
+        self._promote(clients)
+        self._roll_back(clients)
+
+    def _serve(self) -> Clients:
+        self.narrator.chapter(f"1. Serve DistilBERT on a {_PROFILE} slice")
+        self._apply(models.URI)
+        status = self._wait("the service to be ready", lambda status: _holds(status, ConditionType.READY))
+        (pod,) = self.kubectl.get("pods", f"--selector={status.selector}")["items"]
+        granted = pod["spec"]["containers"][0]["resources"]["limits"]
+        _expect(granted == {names.slice_resource(_PROFILE): "1"}, f"the pod was given {granted}")
+        self.narrator.success(f"Ready at {status.url}, on one slice of the node {pod['spec']['nodeName']}")
+        clients = Clients(str(status.url), _NAME)
+        self._classify(clients)
+        return clients
+
+    def _scale(self, clients: Clients) -> None:
+        self.narrator.chapter("2. Load adds replicas, and quiet removes them")
+        with clients.sending(24) as tally:
+            status = self._wait("three replicas", lambda status: status.ready_replicas == 3)
+        self.narrator.success(f"3 replicas: {status.scaling and status.scaling.reason}")
+        _expect(not _failures(tally), f"{_failures(tally)} requests failed while scaling")
+        status = self._wait("one replica", lambda status: status.replicas == 1)
+        self.narrator.success(f"1 replica: {status.scaling and status.scaling.reason}")
+
+    def _promote(self, clients: Clients) -> None:
+        self.narrator.chapter("3. A good version is promoted")
+        revision, tally = self._roll_out(clients, models.copy(self.weights, self.workshop / "v2"), Phase.PROMOTED)
+        _expect(not _failures(tally), f"{_failures(tally)} requests failed during the rollout")
+        self.narrator.success(
+            f"None of {tally.total()} requests failed; {tally[revision, True]} went to the new version"
+        )
+
+    def _roll_back(self, clients: Clients) -> None:
+        self.narrator.chapter("4. A broken version is rolled back")
+        self.narrator.note("Some of its weights are NaN. It starts, passes its probes, and fails on real sentences.")
+        broken = models.corrupt(self.weights, self.workshop / "v3")
+        revision, tally = self._roll_out(clients, broken, Phase.ROLLED_BACK)
+        _expect(tally[revision, False] > 0, "it was rolled back, but not for failing requests")
+        _expect(_failures(tally) == tally[revision, False], "requests failed on the stable version too")
+        self.narrator.success(f"It failed {_failures(tally)} of {tally.total()} requests, and its slice is free again")
+        self._classify(clients)
+
+    def _roll_out(self, clients: Clients, uri: str, expected: Phase) -> tuple[str, Counter[tuple[str, bool]]]:
+        with clients.sending(2) as tally:
+            self._apply(uri)
+            status = self._wait("a verdict", lambda status: not status.revision(Role.CANARY) and not status.draining)
+        rollout = status.rollout
+        if rollout is None or rollout.phase is not expected:
+            raise ClusterError(f"the rollout should have ended as {expected}, but: {rollout}")
+        self.narrator.success(f"{rollout.phase}: {rollout.message}")
+        return rollout.revision, tally
+
+    def _classify(self, clients: Clients) -> None:
+        for (sentence, expected), (label, score) in zip(
+            SENTENCES.items(), clients.classify(list(SENTENCES)), strict=True
+        ):
+            _expect(label == expected, f"{sentence!r} was called {label}")
+            self.narrator.success(f"{label} {score:.3f}  {sentence}")
+
+    def _apply(self, uri: str) -> None:
+        self.narrator.note(f"kubectl apply, with model.uri: {uri}")
+        head = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": _NAME}}
+        self.kubectl.apply(head | {"spec": _SPEC | {"model": {"uri": uri}}})
+
+    def _wait(self, goal: str, is_reached: Callable[[Status], bool]) -> Status:
+        status = Status()
+
+        def look() -> tuple[bool, str]:
+            nonlocal status
+            service = InferenceService.model_validate(self.kubectl.get("infsvc", _NAME))
+            status, ready = service.status, service.status.condition(ConditionType.READY)
+            if ready is None or status.observed_generation != service.metadata.generation:
+                return False, "waiting for the operator"
+            return is_reached(status), f"{status.ready_replicas} ready; {ready.message}"
+
+        self.narrator.wait(goal, look)
+        return status
+
+
+def _holds(status: Status, kind: ConditionType) -> bool:
+    condition = status.condition(kind)
+    return condition is not None and condition.status == "True"
+
+
+def _failures(tally: Counter[tuple[str, bool]]) -> int:
+    return sum(count for (_, is_ok), count in tally.items() if not is_ok)

@@ -1,0 +1,51 @@
+"""Reading manifests as kubectl reads them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+
+class DocumentError(Exception):
+    pass
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML, with the scalars of kubectl's parser: dates and 1:30 stay text, y and n are booleans."""
+
+
+def _unless_clock_time(construct: Any) -> Any:
+    return lambda loader, node: node.value if ":" in node.value else construct(loader, node)
+
+
+_TAG = "tag:yaml.org,2002:"
+_Loader.bool_values = yaml.SafeLoader.bool_values | {"y": True, "n": False}
+_Loader.add_implicit_resolver(f"{_TAG}bool", re.compile(r"^[yYnN]$"), list("yYnN"))
+_Loader.add_implicit_resolver(
+    f"{_TAG}float", re.compile(r"^[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$"), list("-+0123456789")
+)
+_Loader.add_constructor(f"{_TAG}timestamp", lambda _, node: node.value)
+_Loader.add_constructor(f"{_TAG}value", lambda _, node: node.value)
+_Loader.add_constructor(f"{_TAG}int", _unless_clock_time(_Loader.construct_yaml_int))
+_Loader.add_constructor(f"{_TAG}float", _unless_clock_time(_Loader.construct_yaml_float))
+
+
+def read(content: bytes) -> Iterator[dict[str, Any]]:
+    """Each object in a YAML or JSON file, in UTF-8 or UTF-16, with any List unpacked."""
+    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    # PyYAML refuses tabs that kubectl takes: all of them in JSON, and those that end a line.
+    text = text.replace("\t", " ") if text.lstrip().startswith("{") else re.sub(r"[ \t]+(?=\r?$)", "", text, flags=re.M)
+    try:
+        documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise DocumentError(f"{where}not valid YAML: {error.problem}") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise DocumentError(f"not valid YAML: {error}") from error
+    for document in documents:
+        is_list = isinstance(document, dict) and isinstance(document.get("items"), list)
+        for item in document["items"] if is_list else [document]:
+            if not isinstance(item, dict) or not (item.get("apiVersion") and item.get("kind")):
+                raise DocumentError("not a Kubernetes object: it needs an apiVersion and a kind")
+            yield item

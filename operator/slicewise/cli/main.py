@@ -1,0 +1,29 @@
+"""The tree of commands."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from slicewise.cli import local, programs, validate
+from slicewise.cli.demo import command as demo
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.command()(validate.validate)
+app.command()(programs.operator)
+app.command()(programs.router)
+app.add_typer(local.app, name="local")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(version("slicewise"))
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Serve, scale and roll out models on Kubernetes."""

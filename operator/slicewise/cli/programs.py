@@ -1,0 +1,70 @@
+"""The two long-running programs. The chart starts the operator, and the operator starts the routers."""
+
+import logging
+import sys
+from collections.abc import Coroutine
+from typing import Annotated, Any
+
+import typer
+
+from slicewise.api import names
+
+Host = Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 is every address, IPv6 too.")]
+
+
+def _listening(host: str) -> str | None:
+    return None if host == "0.0.0.0" else host
+
+
+def _run(program: Coroutine[Any, Any, None]) -> None:
+    import uvloop
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
+    logging.getLogger("slicewise").setLevel(logging.INFO)
+    try:
+        uvloop.run(program)
+    except Exception as error:
+        logging.getLogger(__name__).exception("stopping")
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        sys.exit(f"{type(error).__name__}: {error}")
+
+
+def operator(
+    server_image: Annotated[str, typer.Option(help="The model server's image, for new revisions.")],
+    router_image: Annotated[str, typer.Option(help="The routers' image.")],
+    prometheus_url: Annotated[str, typer.Option(help="The Prometheus that scrapes the routers.")],
+    scrape_interval: Annotated[str, typer.Option(help="How often it does so.")] = "30s",
+    namespace: Annotated[str, typer.Option(help="Where the leader's Lease is kept.")] = "slicewise-system",
+    router_replicas: Annotated[int, typer.Option(min=1, help="Router pods per namespace.")] = 2,
+    router_port: Annotated[int, typer.Option(min=1, max=65535, help="The port of each router's Service.")] = 80,
+    router_pull_secret: Annotated[list[str] | None, typer.Option(help="A Secret for the routers' image.")] = None,
+    url_by_ip: Annotated[bool, typer.Option("--url-by-ip", help="Put an address, not a name, in status.url.")] = False,
+    host: Host = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="The port of /healthz.")] = 8402,
+) -> None:
+    """Run the operator."""
+    from slicewise.api.schema import duration
+    from slicewise.controller import main
+    from slicewise.controller.settings import Settings
+    from slicewise.manifests.router import RouterSettings
+
+    try:
+        seconds = duration(scrape_interval).total_seconds()
+    except ValueError:
+        seconds = 0
+    if seconds <= 0:
+        raise typer.BadParameter("must be a duration such as 30s", param_hint="--scrape-interval")
+    routers = RouterSettings(router_image, router_replicas, router_port, url_by_ip, router_pull_secret or [])
+    _run(main.run(Settings(namespace, _listening(host), port, server_image, prometheus_url, seconds, routers)))
+
+
+def router(
+    namespace: Annotated[str, typer.Option(help="The namespace whose models it routes to.")],
+    host: Host = "127.0.0.1",
+    port: int = names.ROUTER_PORT,
+) -> None:
+    """Run one namespace's router."""
+    from slicewise.router import main
+
+    _run(main.run(namespace, _listening(host), port))

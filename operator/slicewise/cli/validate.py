@@ -1,0 +1,44 @@
+"""`slicewise validate`."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def validate(
+    files: Annotated[list[Path], typer.Argument(help="Manifests, folders of them, or - for standard input.")],
+) -> None:
+    """Check InferenceService manifests offline, as the API server would. Other kinds are passed over."""
+    verdicts = [verdict for given in files for path in _expand(given) for verdict in _check(path)]
+    for is_valid, text in verdicts:
+        typer.echo(text, err=not is_valid)
+    if not verdicts:
+        typer.echo("no InferenceService of slicewise.dev was found", err=True)
+    if not verdicts or not all(is_valid for is_valid, _ in verdicts):
+        raise typer.Exit(1)
+
+
+def _expand(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return sorted(each for each in path.iterdir() if each.suffix in (".yaml", ".yml", ".json"))
+
+
+def _check(path: Path) -> Iterator[tuple[bool, str]]:
+    from slicewise.api import validation
+    from slicewise.cli import documents
+
+    try:
+        content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        for document in filter(validation.is_ours, documents.read(content)):
+            metadata = document.get("metadata")
+            name = metadata.get("name") if isinstance(metadata, dict) else None
+            faults = list(map(str, validation.faults(document)))
+            yield from ((not faults, f"{path}: {name or '(no name)'}: {each}") for each in faults or ["valid"])
+    except OSError as error:
+        yield False, f"{path}: {error.strerror}"
+    except documents.DocumentError as error:
+        yield False, f"{path}: {error}"

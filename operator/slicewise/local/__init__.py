@@ -1,0 +1,1 @@
+"""A real control plane on loopback, with nodes of our own: no Docker, no root."""

@@ -1,0 +1,1 @@
+"""Our stand-in for the kubelet, kube-proxy and the device plugin of NVIDIA. Pods run as local processes."""

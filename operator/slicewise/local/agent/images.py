@@ -1,0 +1,36 @@
+"""The images that this cluster can "pull": the chart's three, each played by programs on this machine."""
+
+import os
+import sysconfig
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from slicewise.local import chart, tools
+
+# What a download needs to get through this machine's proxy. No credentials.
+_INHERITED = ("HF_ENDPOINT", "HF_HUB_", "HTTPS_PROXY", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+@dataclass(frozen=True)
+class Image:
+    programs: Path
+    entrypoint: str
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@cache
+def available() -> dict[str, Image]:
+    values, scripts = chart.default_values(), Path(sysconfig.get_path("scripts"))
+    hub = Path(os.environ.get("HF_HOME") or tools.user_cache() / "huggingface") / "hub"
+    server = {
+        # All replicas share the user's own downloads, and this machine's few cores.
+        "HF_HUB_CACHE": str(hub),
+        "OMP_NUM_THREADS": "1",
+        **{name: value for name, value in os.environ.items() if name.upper().startswith(_INHERITED)},
+    }
+    return {
+        values["operator"]["image"]: Image(scripts, "slicewise"),
+        values["server"]["image"]: Image(scripts, "slicewise-server", server),
+        values["prometheus"]["image"]: Image(tools.path("prometheus").parent, "prometheus"),
+    }

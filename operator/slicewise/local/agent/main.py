@@ -1,0 +1,42 @@
+"""The agent's loop: every pod that the scheduler has placed gets a runner."""
+
+import asyncio
+
+from slicewise.api.pods import is_leaving
+from slicewise.clients.kubernetes import PODS, SERVICES, Kubernetes
+from slicewise.local.agent import nodes
+from slicewise.local.agent.logs import serve_logs
+from slicewise.local.agent.pod import PodRunner
+from slicewise.local.agent.sandbox import Host, Sandbox
+from slicewise.local.agent.services import Forwarder
+from slicewise.local.home import Home
+from slicewise.local.network import Network
+from slicewise.router.watch import Watch
+
+
+async def run_agent(kubernetes: Kubernetes, home: Home, network: Network) -> None:
+    changed = asyncio.Event()
+    pods, services = (Watch(kubernetes.api, kind.path(), "", changed.set) for kind in (PODS, SERVICES))
+    runners: dict[str, PodRunner] = {}
+    forwarder = Forwarder(runners.values())
+    host = Host(kubernetes, home, network, forwarder.resolve)
+    our_nodes = {node.name for node in nodes.FLEET}
+    await serve_logs(runners.values(), home, network)
+
+    async with asyncio.TaskGroup() as group:
+        for job in (nodes.keep_registered(kubernetes, network), pods.run(), services.run()):
+            group.create_task(job)
+        while await changed.wait():
+            changed.clear()
+            await forwarder.follow(services.objects.values())
+            for uid in runners.keys() - pods.objects.keys():
+                runners.pop(uid).stop(grace_seconds=0)
+            for uid, pod in pods.objects.items():
+                if pod["spec"].get("nodeName") not in our_nodes:
+                    continue
+                if uid not in runners:
+                    runners[uid] = PodRunner(Sandbox(host, pod, next(network.pod_addresses)))
+                    group.create_task(runners[uid].run())
+                runners[uid].sandbox.pod = pod
+                if is_leaving(pod):
+                    runners[uid].stop(pod["metadata"]["deletionGracePeriodSeconds"])

@@ -1,0 +1,133 @@
+"""One pod's life: set up, run, probe, restart, and stop within its grace period."""
+
+import asyncio
+import logging
+import shutil
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from slicewise.api.schema import Json
+from slicewise.clients.kubernetes import PODS, ApiError
+from slicewise.local import processes
+from slicewise.local.agent import images
+from slicewise.local.agent.nodes import now
+from slicewise.local.agent.probes import Prober
+from slicewise.local.agent.sandbox import Sandbox, SetupError
+from slicewise.local.agent.status import Reporter
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 2
+
+
+class PodRunner:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self._status = Reporter(sandbox)
+        self._leaving = asyncio.Event()
+        self._grace = sandbox.pod["spec"]["terminationGracePeriodSeconds"]
+        self._process: asyncio.subprocess.Process | None = None
+
+    @property
+    def is_serving(self) -> bool:
+        return self._status.container["ready"] and not self._leaving.is_set()
+
+    def log_file(self, *, previous: bool = False) -> Path:
+        return self.sandbox.folder / f"{self._status.container['restartCount'] - previous}.log"
+
+    def stop(self, grace_seconds: int) -> None:
+        self._grace = grace_seconds
+        self._leaving.set()
+
+    async def run(self) -> None:
+        self.sandbox.folder.mkdir(parents=True)
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self._status.run()), group.create_task(self._live())]
+            await self._leaving.wait()
+            await self._terminate(self.sandbox.container.get("lifecycle", {}).get("preStop", {}))
+            for task in tasks:
+                task.cancel()
+        shutil.rmtree(self.sandbox.folder, ignore_errors=True)
+        while True:
+            with suppress(ApiError):
+                return await self.sandbox.host.kubernetes.delete(PODS, self.sandbox.pod, gracePeriodSeconds=0)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _live(self) -> None:
+        try:
+            await self._keep_running()
+        except Exception as error:  # One strange pod must not take the cluster down.
+            log.exception("cannot run the pod %s", self.sandbox.pod["metadata"]["name"])
+            self._status.waiting("CreateContainerError", f"the local cluster cannot run this pod: {error!r}")
+
+    async def _keep_running(self) -> None:
+        spec = self.sandbox.pod["spec"]
+        if len(spec["containers"]) > 1 or "initContainers" in spec:
+            return self._status.waiting("CreateContainerError", "the local cluster runs one container per pod")
+        await self._mount()
+        if (image := images.available().get(self.sandbox.container["image"])) is None:
+            known = ", ".join(images.available())
+            return self._status.waiting("ErrImagePull", f"the local cluster has only the images {known}")
+        for restarts in count():
+            command, environment = await self._configure(image)
+            self._status.update(restartCount=restarts)
+            ended = await self._run_once(command, environment)
+            if self._leaving.is_set():
+                return None
+            self._status.update(ready=False, lastState={"terminated": ended})
+            # As in the kubelet, the first restart is at once, and then the pause doubles.
+            pause = min(5 * 2**restarts, 300) if restarts else 0
+            self._status.waiting("CrashLoopBackOff", f"back-off {pause}s restarting failed container")
+            await asyncio.sleep(pause)
+        return None
+
+    async def _mount(self) -> None:
+        self._status.waiting("ContainerCreating")
+        while True:
+            try:
+                return await self.sandbox.mount()
+            except (SetupError, ApiError) as error:
+                await self._status.warn("FailedMount", str(error))
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _configure(self, image: images.Image) -> tuple[list[str], dict[str, str]]:
+        while True:
+            try:
+                return self.sandbox.command(image), await self.sandbox.environment(image)
+            except (SetupError, ApiError) as error:
+                self._status.waiting("CreateContainerConfigError", str(error))
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _run_once(self, command: list[str], environment: dict[str, str]) -> Json:
+        started = now()
+        async with processes.running(command, self.log_file(), environment) as process, asyncio.TaskGroup() as group:
+            self._process, self._status.phase = process, "Running"
+            self._status.update(state={"running": {"startedAt": started}})
+            probing = group.create_task(self._probe())
+            code = await process.wait()
+            probing.cancel()
+        return {
+            "exitCode": code if code >= 0 else 128 - code,
+            "reason": "Error" if code else "Completed",
+            "message": processes.tail(self.log_file()) if code else "",
+            "startedAt": started,
+            "finishedAt": now(),
+        }
+
+    async def _probe(self) -> None:
+        prober = Prober(self.sandbox.address, self.sandbox.container)
+        await prober.until_dead(lambda ready: self._status.update(ready=ready))
+        await self._terminate({})
+
+    async def _terminate(self, pre_stop: Json) -> None:
+        if (process := self._process) is None or process.returncode is not None:
+            return
+        with suppress(ProcessLookupError):
+            try:
+                async with asyncio.timeout(self._grace):
+                    await asyncio.sleep(pre_stop.get("sleep", {}).get("seconds", 0))
+                    process.terminate()
+                    await process.wait()
+            except TimeoutError:
+                process.kill()

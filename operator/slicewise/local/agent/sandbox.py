@@ -1,0 +1,161 @@
+"""What stands in for a container's own file system, network and DNS.
+
+A pod's process sees this machine. So wherever its arguments, environment or ConfigMaps name a mount path, a
+Service or the wildcard address, they are rewritten to what plays that part here.
+"""
+
+import base64
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from slicewise.api.schema import Json
+from slicewise.api.service import Key
+from slicewise.clients.kubernetes import SERVICE_ACCOUNTS, Kind, Kubernetes
+from slicewise.local import pki
+from slicewise.local.agent.images import Image
+from slicewise.local.home import Home
+from slicewise.local.network import Network
+
+_SERVICE_NAME = re.compile(r"\b([a-z0-9-]+)\.([a-z0-9-]+)\.svc(?:\.cluster\.local)?\b")
+_TOKEN_SECONDS = 365 * 24 * 3600
+
+
+class SetupError(Exception):
+    """Something that the pod names is missing. The text follows the kubelet's."""
+
+
+@dataclass(frozen=True)
+class Host:
+    """What all pods share."""
+
+    kubernetes: Kubernetes
+    home: Home
+    network: Network
+    resolve: Callable[[Key], str | None]
+
+
+@dataclass
+class Sandbox:
+    host: Host
+    pod: Json
+    address: str
+    _mounts: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        return self.host.home.state / "pods" / str(self.pod["metadata"]["uid"])
+
+    @property
+    def container(self) -> Json:
+        container: Json = self.pod["spec"]["containers"][0]
+        return container
+
+    async def mount(self) -> None:
+        volumes = {volume["name"]: volume for volume in self.pod["spec"].get("volumes", [])}
+        folders = {
+            name: Path(volume["hostPath"]["path"]) if "hostPath" in volume else self.folder / "volumes" / name
+            for name, volume in volumes.items()
+        }
+        self._mounts = {
+            mount["mountPath"].rstrip("/"): folders[mount["name"]] / mount.get("subPath", "")
+            for mount in self.container.get("volumeMounts", [])
+        }
+        for name, volume in volumes.items():
+            try:
+                await self._fill(folders[name], volume)
+            except SetupError as error:
+                raise SetupError(f'MountVolume.SetUp failed for volume "{name}" : {error}') from None
+
+    async def environment(self, image: Image) -> dict[str, str]:
+        variables: dict[str, str] = {}
+        for source in self.container.get("envFrom", []):
+            kind = "secret" if "secretRef" in source else "configMap"
+            data = await self._data(kind, source[f"{kind}Ref"])
+            variables |= {source.get("prefix", "") + name: value.decode() for name, value in data.items()}
+        for variable in self.container.get("env", []):
+            if (value := await self._value(variable)) is not None:
+                variables[variable["name"]] = value
+        own = {"PATH": f"{image.programs}:/usr/bin:/bin", "HOME": str(self.folder), "PYTHONUNBUFFERED": "1"}
+        own |= {"HOSTNAME": self.pod["metadata"]["name"], "KUBECONFIG": str(self.folder / "kubeconfig")}
+        return own | image.environment | {name: self.translate(value) for name, value in variables.items()}
+
+    def command(self, image: Image) -> list[str]:
+        program, *arguments = self.container.get("command", [image.entrypoint]) + self.container.get("args", [])
+        if (found := shutil.which(program, path=image.programs)) is None:
+            raise SetupError(f'exec: "{program}": executable file not found in $PATH')
+        # The scheduler has granted a simulated GPU, and the CPU plays it.
+        if any(name.startswith("nvidia.com/") for name in self.container.get("resources", {}).get("limits", {})):
+            arguments = ["--device=cpu" if each == "--device=cuda" else each for each in arguments]
+        return [found, *map(self.translate, arguments)]
+
+    def translate(self, text: str) -> str:
+        def service(name: re.Match[str]) -> str:
+            if name.groups() == ("kubernetes", "default"):
+                return self.host.network.api_server.removeprefix("https://")
+            return self.host.resolve(Key(name[2], name[1])) or name[0]
+
+        text = _SERVICE_NAME.sub(service, re.sub(r"(?<![\d.])0\.0\.0\.0\b", self.address, text))
+        if not self._mounts:
+            return text
+        paths = "|".join(map(re.escape, sorted(self._mounts, key=len, reverse=True)))
+        pattern = rf"(^|[\s=\"']|file://)({paths})(?=$|[\s/\"'])"
+        return re.sub(pattern, lambda found: f"{found[1]}{self._mounts[found[2]]}", text)
+
+    async def _fill(self, folder: Path, volume: Json) -> None:
+        if "hostPath" in volume:
+            return
+        files: dict[str, bytes] = {}
+        if source := volume.get("configMap"):
+            files = await self._data("configMap", source)
+        elif source := volume.get("secret"):
+            files = await self._data("secret", source | {"name": source["secretName"]})
+        elif volume["name"].startswith("kube-api-access-"):
+            files = await self._credentials()
+        elif "emptyDir" not in volume:
+            raise SetupError("the local cluster has only emptyDir, configMap, secret and hostPath volumes")
+        if source and "items" in source:
+            files = {item["path"]: files[item["key"]] for item in source["items"] if item["key"] in files}
+        _write(folder, files)
+
+    async def _credentials(self) -> dict[str, bytes]:
+        metadata, authority = self.pod["metadata"], self.host.home.pki("ca.crt")
+        account = SERVICE_ACCOUNTS.path(metadata["namespace"], self.pod["spec"]["serviceAccountName"])
+        bound = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
+        request = {"spec": {"boundObjectRef": bound, "expirationSeconds": _TOKEN_SECONDS}}
+        token = (await self.host.kubernetes.request("POST", f"{account}/token", request))["status"]["token"]
+        trust = {"certificate-authority": str(authority)}
+        pki.write_kubeconfig(self.folder / "kubeconfig", self.host.network.api_server, trust, {"token": token})
+        return {"token": token.encode(), "ca.crt": authority.read_bytes(), "namespace": metadata["namespace"].encode()}
+
+    async def _value(self, variable: Json) -> str | None:
+        source = variable.get("valueFrom", {})
+        if path := source.get("fieldRef", {}).get("fieldPath"):
+            part, _, name = path.partition(".")
+            return self.address if part == "status" else str(self.pod[part].get(name, ""))
+        for kind in ("secret", "configMap"):
+            if reference := source.get(f"{kind}KeyRef"):
+                value = (await self._data(kind, reference)).get(reference["key"])
+                if value is None and not reference.get("optional"):
+                    raise SetupError(f"couldn't find key {reference['key']} in {kind} {reference['name']}")
+                return None if value is None else value.decode()
+        return str(variable.get("value", ""))
+
+    async def _data(self, kind: str, reference: Json) -> dict[str, bytes]:
+        key = Key(self.pod["metadata"]["namespace"], reference["name"])
+        found = await self.host.kubernetes.get(Kind("v1", f"{kind.lower()}s"), key)
+        if found is None and not reference.get("optional"):
+            raise SetupError(f'{kind.lower()} "{key.name}" not found')
+        data = (found or {}).get("data", {})
+        binary = data if kind == "secret" else (found or {}).get("binaryData", {})
+        text = {} if kind == "secret" else {name: self.translate(value).encode() for name, value in data.items()}
+        return text | {name: base64.b64decode(value) for name, value in binary.items()}
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)

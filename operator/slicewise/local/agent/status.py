@@ -1,0 +1,85 @@
+"""Telling the API server about one pod, as the kubelet would."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from slicewise.api.schema import Json
+from slicewise.api.service import Key
+from slicewise.clients.kubernetes import PODS, ApiError
+from slicewise.local.agent.nodes import now
+from slicewise.local.agent.sandbox import Sandbox
+
+
+class Reporter:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._started = now()
+        self._stale = asyncio.Event()
+        self._ready_since = now()
+        self.phase = "Pending"
+        self.container: Json = {
+            "name": sandbox.container["name"],
+            "image": sandbox.container["image"],
+            "imageID": "",
+            "ready": False,
+            "restartCount": 0,
+        }
+
+    def update(self, **fields: Any) -> None:
+        if fields.get("ready", self.container["ready"]) != self.container["ready"]:
+            self._ready_since = now()
+        if self.container | fields != self.container:
+            self.container |= fields
+            self._stale.set()
+
+    def waiting(self, reason: str, message: str = "") -> None:
+        self.update(state={"waiting": {"reason": reason, "message": message}})
+
+    async def run(self) -> None:
+        """Apart from the pod's own life, so that the pod runs on while the API server is away."""
+        while await self._stale.wait():
+            self._stale.clear()
+            try:
+                await self._send()
+            except ApiError:
+                self._stale.set()
+                await asyncio.sleep(1)
+
+    async def warn(self, reason: str, message: str) -> None:
+        metadata = self._sandbox.pod["metadata"]
+        about = {"apiVersion": "v1", "kind": "Pod"} | {name: metadata[name] for name in ("name", "namespace", "uid")}
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": f"{metadata['uid']}.{reason.lower()}", "namespace": metadata["namespace"]},
+            "involvedObject": about,
+            "type": "Warning",
+            "reason": reason,
+            "message": message,
+            "lastTimestamp": now(),
+        }
+        with suppress(ApiError):
+            await self._sandbox.host.kubernetes.apply(event)
+
+    async def _send(self) -> None:
+        sandbox, ready = self._sandbox, str(self.container["ready"])
+        conditions = [
+            {"type": kind, "status": ready, "lastTransitionTime": self._ready_since}
+            for kind in ("ContainersReady", "Ready")
+        ]
+        conditions += [
+            {"type": kind, "status": "True", "lastTransitionTime": self._started}
+            for kind in ("PodScheduled", "Initialized")
+        ]
+        status = {
+            "phase": self.phase,
+            "hostIP": sandbox.host.network.host,
+            "podIP": sandbox.address,
+            "podIPs": [{"ip": sandbox.address}],
+            "startTime": self._started,
+            "conditions": conditions,
+            "containerStatuses": [self.container],
+        }
+        patch = {"metadata": {"uid": sandbox.pod["metadata"]["uid"]}, "status": status}
+        await sandbox.host.kubernetes.merge(f"{PODS.path(*Key.of(sandbox.pod))}/status", patch)

@@ -1,0 +1,36 @@
+"""The Helm chart, and the values with which it runs on the local cluster."""
+
+import json
+from pathlib import Path
+
+import yaml
+
+from slicewise.api import names
+from slicewise.api.schema import Json
+from slicewise.local.kubectl import Kubectl
+
+NAMESPACE = "slicewise-system"
+
+# There is no DNS, and a port below 1024 would need root.
+_LOCAL_VALUES = {
+    "router": {"replicas": 1, "port": names.ROUTER_PORT, "urlByIP": True},
+    "prometheus": {"scrapeInterval": "2s"},
+}
+
+
+def folder() -> Path:
+    """In a wheel the chart lies beside this file; in a checkout, at the root."""
+    here = Path(__file__).parent
+    return here / "helm" if (here / "helm").is_dir() else here.parents[2] / "helm/slicewise"
+
+
+def default_values() -> Json:
+    values: Json = yaml.safe_load((folder() / "values.yaml").read_text())
+    return values
+
+
+def install(kubeconfig: Path) -> None:
+    Kubectl(kubeconfig, NAMESPACE).helm(
+        *("upgrade", "--install", "slicewise", str(folder()), "--create-namespace", "--wait", "--timeout=3m"),
+        f"--set-json={json.dumps(_LOCAL_VALUES)}",
+    )

@@ -1,0 +1,63 @@
+"""The control plane's programs, downloaded from conda-forge on first use."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+import sys
+from pathlib import Path
+
+from slicewise.local.errors import ClusterError
+
+_PACKAGES = (
+    "etcd==3.4.16",
+    "kubernetes-client==1.34.3",
+    "kubernetes-helm==4.2.0",
+    "kubernetes-server==1.34.3",
+    "prometheus==2.34.0",
+)
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+
+
+def _prefix() -> Path:
+    return user_cache() / "slicewise" / f"tools-{hashlib.sha256(repr(_PACKAGES).encode()).hexdigest()[:8]}"
+
+
+def are_installed() -> bool:
+    return (_prefix() / "complete").exists()
+
+
+def path(program: str) -> Path:
+    return _prefix() / "bin" / program
+
+
+def install() -> None:
+    if sys.platform != "linux":
+        raise ClusterError("the local cluster runs only on Linux; with Docker, use `make kind`")
+    prefix = _prefix()
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with prefix.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if are_installed():
+            return
+        try:
+            asyncio.run(_download(prefix))
+        except Exception as error:  # rattler's errors share no base class.
+            raise ClusterError(f"cannot download {', '.join(_PACKAGES)} from conda-forge: {error}") from error
+        (prefix / "complete").touch()
+
+
+async def _download(prefix: Path) -> None:
+    import rattler
+
+    cache = prefix.parent / "downloads"
+    records = await rattler.solve(
+        ["conda-forge"],
+        _PACKAGES,
+        gateway=rattler.Gateway(cache_dir=cache / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=False)
