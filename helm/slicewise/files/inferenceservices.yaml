@@ -55,8 +55,6 @@ spec:
       openAPIV3Schema:
         description: A model that Slicewise serves, scales and rolls out.
         properties:
-          metadata:
-            type: object
           spec:
             description: The model, and how to run, scale and roll it out. Only model.uri is required.
             properties:
@@ -661,6 +659,8 @@ spec:
             type: string
           kind:
             type: string
+          metadata:
+            type: object
         required:
         - spec
         type: object

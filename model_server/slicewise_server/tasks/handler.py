@@ -2,7 +2,7 @@
 
 import importlib.util
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from slicewise_server.engines.device import move
-from slicewise_server.errors import BadRequestError, LoadError, RequestError
+from slicewise_server.errors import BadRequestError, LoadError, RequestError, one_line
 from slicewise_server.piece import Piece
 from slicewise_server.tensors import DATATYPES, DTYPES, Array, Tensors, TensorSpec, strings
 
@@ -58,7 +58,7 @@ class Handler:
             for name, array in inputs.items()
         }
         if hasattr(self._model, "prepare"):
-            columns = _columns(_refusing(self._model.prepare, columns), "prepare")
+            columns = self._call("prepare", columns)
         counts = {len(column) for column in columns.values()}
         if len(counts) != 1:
             raise RequestError(f"the inputs for predict must all have the same number of rows, not {sorted(counts)}")
@@ -73,7 +73,7 @@ class Handler:
             name: move(column, self._device) if isinstance(column, torch.Tensor) else column
             for name, column in _join(payloads).items()
         }
-        outputs = _columns(_refusing(self._model.predict, batch), "predict")
+        outputs = self._call("predict", batch)
         edges = [0, *accumulate(len(next(iter(payload.values()))) for payload in payloads)]
         for name, column in outputs.items():
             if len(column) != edges[-1]:
@@ -88,8 +88,17 @@ class Handler:
     def finish(self, results: Sequence[Columns]) -> Tensors:
         outputs = _join(results)
         if hasattr(self._model, "finish"):
-            outputs = _columns(self._model.finish(outputs), "finish")
+            outputs = self._call("finish", outputs)
         return {name: _array(name, column) for name, column in outputs.items()}
+
+    def _call(self, method: str, columns: Columns) -> Columns:
+        is_of_inputs = method != "finish"
+        try:
+            return _columns(getattr(self._model, method)(_Inputs(columns) if is_of_inputs else columns), method)
+        except ValueError as error:  # This is how a handler says that the request is at fault.
+            raise (BadRequestError if is_of_inputs else RequestError)(str(error)) from None
+        except (StopIteration, SystemExit) as error:  # Neither may cross into asyncio.
+            raise RequestError(f"{method} raised {one_line(error)}") from error
 
 
 def _declared(model: Any, method: str) -> list[TensorSpec]:
@@ -101,14 +110,6 @@ def _declared(model: Any, method: str) -> list[TensorSpec]:
     except (TypeError, ValueError, AttributeError):
         pass
     raise LoadError(f'the handler\'s method {method} must return a dict like {{"x": ("FP32", [-1, 4])}}')
-
-
-def _refusing(method: Callable[[Columns], object], columns: Columns) -> object:
-    """A ValueError is how a handler says that the request is at fault."""
-    try:
-        return method(_Inputs(columns))
-    except ValueError as error:
-        raise BadRequestError(str(error)) from None
 
 
 def _columns(returned: object, method: str) -> Columns:

@@ -45,6 +45,7 @@ def _structural(schema: Json, definitions: Json) -> Json:
 def schema() -> Json:
     generated = InferenceService.model_json_schema()
     definitions = generated.pop("$defs")
+    del generated["properties"]["metadata"]  # The API server has its own rules for it.
     root = _structural(generated, definitions)
     root["required"] = ["spec"]
     root["properties"] |= {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}

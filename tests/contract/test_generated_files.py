@@ -1,0 +1,37 @@
+import json
+import tomllib
+
+import pytest
+import yaml
+
+from slicewise.api import crd
+from slicewise.local import chart
+from tests.support.paths import ROOT
+
+
+@pytest.mark.parametrize("folder", ["crds", "helm/slicewise/files"])
+def test_the_crd_matches_the_types(folder):
+    assert (ROOT / folder / "inferenceservices.yaml").read_text() == crd.render(), "run `make crds`"
+
+
+def test_the_crd_fits_a_plain_kubectl_apply():
+    assert len(json.dumps(crd.definition())) < 262_144
+
+
+def undescribed(schema, path):
+    for name, field in schema.get("items", schema).get("properties", {}).items():
+        if not field.get("description"):
+            yield f"{path}.{name}"
+        yield from undescribed(field, f"{path}.{name}")
+
+
+@pytest.mark.parametrize("part", ["spec", "status"])
+def test_every_field_is_described(part):
+    assert list(undescribed(crd.schema()["properties"][part], part)) == []
+
+
+def test_the_chart_and_its_images_have_the_wheels_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    described, values = yaml.safe_load((chart.folder() / "Chart.yaml").read_text()), chart.default_values()
+    tags = [values[part]["image"].partition(":")[2] for part in ("operator", "server")]
+    assert {described["version"], described["appVersion"], *tags} == {version}

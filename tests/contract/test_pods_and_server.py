@@ -1,0 +1,44 @@
+"""The operator and the model server share no code. This is what they must agree on."""
+
+import urllib3
+
+from slicewise.api.service import Metadata
+from slicewise.api.template import Model
+from slicewise.manifests import model
+from slicewise.router import admission
+from slicewise_server.protocols import rest
+from slicewise_server.settings import TaskName
+from tests.support.servers import server_process, write_handler
+from tests.support.world import World
+
+
+def container(folder, **spec):
+    written = write_handler(folder, "def predict(self, inputs):\n    return inputs")
+    deployment = model.deployment(Metadata(name="slicewise"), World(model=written, **spec).stable)
+    return deployment["spec"]["template"]["spec"]["containers"][0]
+
+
+def test_the_server_takes_a_pods_arguments_and_answers_its_probes_despite_service_links(tmp_path):
+    rendered = container(tmp_path, server={"batching": {"maxSize": 4, "maxWait": "1m0.5s"}})
+    links = dict.fromkeys(("SLICEWISE_PORT", "SLICEWISE_SERVER_PORT", "PORT"), "tcp://192.0.2.1:80")
+    with server_process(*rendered["args"], **links) as (_, url):
+        paths = [rendered[probe]["httpGet"]["path"] for probe in ("startupProbe", "readinessProbe", "livenessProbe")]
+        for path in (*paths, "/v2/models/slicewise/ready", "/metrics"):
+            assert urllib3.request("GET", url + path).status == 200
+
+
+def test_a_pod_that_asked_for_a_slice_refuses_to_serve_without_cuda(tmp_path):
+    rendered = container(tmp_path, gpu={"profile": "1g.10gb"})
+    assert rendered["resources"]["limits"] == {"nvidia.com/mig-1g.10gb": "1"}
+    with server_process(*rendered["args"], CUDA_VISIBLE_DEVICES="") as (process, _):
+        assert process.poll() == 1
+        assert process.stderr.read().endswith("refusing to serve on the CPU\n")
+
+
+def test_the_crd_offers_exactly_the_servers_tasks():
+    task = Model.model_json_schema()["properties"]["task"]["anyOf"][0]
+    assert set(task.get("enum", [task.get("const")])) == set(TaskName)
+
+
+def test_the_router_lets_through_what_the_server_accepts():
+    assert admission.MAX_BODY_BYTES == rest.MAX_BODY_BYTES

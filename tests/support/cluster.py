@@ -1,0 +1,143 @@
+"""One namespace of a real cluster, driven through kubectl."""
+
+import threading
+from collections import Counter
+from contextlib import contextmanager
+
+import urllib3
+
+from tests.support.http import tensor
+from tests.support.manifests import manifest
+from tests.support.waiting import until
+
+HANDLERS = """
+import time
+
+class Good:
+    def __init__(self, folder, device):
+        pass
+
+    def predict(self, inputs):
+        time.sleep(float(inputs["x"].max()))
+        return {"y": inputs["x"]}
+
+class Better(Good):
+    pass
+
+class Slow(Good):
+    def predict(self, inputs):
+        time.sleep(0.5)
+        return super().predict(inputs)
+
+class Failing(Good):
+    def predict(self, inputs):
+        return {"y": inputs["x"] * float("nan")}
+"""
+MOUNT = {
+    "volumes": [{"name": "model", "configMap": {"name": "handlers"}}],
+    "volumeMounts": [{"name": "model", "mountPath": "/model"}],
+}
+
+
+def handler(name):
+    return {"uri": "file:///model", "handler": f"handler.py:{name}"}
+
+
+def condition(service, kind):
+    return next((each for each in service["status"].get("conditions", []) if each["type"] == kind), {})
+
+
+def is_settled(service):
+    return [condition(service, kind).get("status") for kind in ("Ready", "Reconciling")] == ["True", "False"]
+
+
+class Namespace:
+    """Its models are handlers in a ConfigMap, which any cluster can run. Each sleeps for its input."""
+
+    def __init__(self, kubectl):
+        self.kubectl = kubectl
+        self._http = urllib3.PoolManager(maxsize=64, retries=False, timeout=70)
+        self._url = None
+
+    def apply(self, name="m", model="Good", **spec):
+        spec = {"model": handler(model) if isinstance(model, str) else model, **spec}
+        spec["pod"] = MOUNT | spec.get("pod", {})
+        self.kubectl.apply(manifest(name, **spec), "--server-side")
+
+    def serve(self, name="m", **spec):
+        self.apply(name, **spec)
+        service = self.wait(is_settled, name)
+        until(lambda: self._is_routed(name))
+        return service
+
+    def wait(self, check, name="m", seconds=120):
+        """Returns the service once its status is of its current spec, and passes the check."""
+
+        def look():
+            service = self.kubectl.get("infsvc", name)
+            is_current = service["status"]["observedGeneration"] == service["metadata"]["generation"]
+            return is_current and check(service) and service
+
+        return until(look, seconds, lambda: self.kubectl.run("describe", "infsvc,pods"))
+
+    def names(self, kind, *flags):
+        return [each["metadata"]["name"] for each in self.kubectl.get(kind, *flags)["items"]]
+
+    def pods(self, name="m"):
+        pods = self.kubectl.get("pods", f"--selector=slicewise.dev/service={name}")["items"]
+        return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+
+    def pod_uids(self, name="m"):
+        return {pod["metadata"]["uid"] for pod in self.pods(name)}
+
+    def event(self, reason, name="m"):
+        about = f"--field-selector=involvedObject.kind=InferenceService,involvedObject.name={name},reason={reason}"
+        return until(lambda: self.kubectl.get("events", about)["items"])[-1]
+
+    @property
+    def url(self):
+        """By address, since the tests do not run inside the cluster's DNS."""
+        if self._url is None:
+            spec = self.kubectl.get("service", "slicewise-router")["spec"]
+            self._url = f"http://{spec['clusterIP']}:{spec['ports'][0]['port']}"
+        return self._url
+
+    def infer(self, seconds=0.0, name="m", headers=None):
+        body = {"inputs": [tensor("x", "FP32", [1], [seconds])]}
+        response = self._http.request("POST", f"{self.url}/v2/models/{name}/infer", json=body, headers=headers)
+        return response.headers.get("Slicewise-Revision"), response.status
+
+    def busy_seconds(self):
+        """As one of the routers has counted them, asked on a new connection."""
+        lines = urllib3.request("GET", f"{self.url}/metrics", headers={"Connection": "close"}).data.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(b"slicewise_router_busy_seconds"))
+
+    @contextmanager
+    def load(self, clients=2, seconds=0.01):
+        """Counts replies by revision and status."""
+        tallies, stop = [Counter() for _ in range(clients)], threading.Event()
+
+        def send(tally):
+            while not stop.is_set():
+                try:
+                    tally[self.infer(seconds)] += 1
+                except urllib3.exceptions.HTTPError as error:
+                    tally[None, repr(error)] += 1
+
+        threads, total = [threading.Thread(target=send, args=[tally]) for tally in tallies], Counter()
+        for thread in threads:
+            thread.start()
+        try:
+            yield total
+        finally:
+            stop.set()
+            for thread, tally in zip(threads, tallies, strict=True):
+                thread.join()
+                total.update(tally)
+
+    def _is_routed(self, name):
+        """kube-proxy may learn of a ready router a moment after the operator does."""
+        try:
+            return self._http.request("GET", f"{self.url}/v2/models/{name}/ready", timeout=2).status == 200
+        except urllib3.exceptions.HTTPError:
+            return False

@@ -1,0 +1,72 @@
+"""Manifests with known verdicts. The same list is put to `slicewise validate` and to the API server."""
+
+
+def manifest(name="m", **spec):
+    head = {"apiVersion": "slicewise.dev/v1alpha1", "kind": "InferenceService", "metadata": {"name": name}}
+    return head | {"spec": {"model": {"uri": "hf://org/name"}} | spec}
+
+
+def variant(name, percent):
+    return {"name": name, "percent": percent, "model": {"uri": f"hf://org/{name}"}}
+
+
+VALID = {
+    "minimal": manifest(),
+    "longest name": manifest("a" * 63),
+    "dotted name": manifest("a.b"),
+    "nulls": manifest(gpu=None, scaling={"minReplicas": None}, pod={"labels": {"a": None}}),
+    "whole float": manifest(replicas=3.0),
+    "minimum above the default maximum": manifest(scaling={"minReplicas": 20}),
+    "replicas beside scaling": manifest(replicas=0, scaling={"maxReplicas": 2}),
+    "misspelt profile, which status reports": manifest(gpu={"profile": "1g.10g"}),
+    "durations": manifest(rollout={"deadline": "1h30m", "steps": [{"percent": 5, "hold": "1.5s"}]}),
+    "quantities": manifest(pod={"resources": {"limits": {"cpu": 2, "memory": "1.5Gi"}, "requests": {"cpu": "0.5"}}}),
+    "all users in variants": manifest(experiment={"variants": [variant("a", 50), variant("b", 50)]}),
+    "a status from another cluster": manifest() | {"status": {"replicas": 1}},
+}
+
+# The manifest, and the path that both verdicts must name.
+INVALID = {
+    "no spec": ({key: value for key, value in manifest().items() if key != "spec"}, "spec"),
+    "no uri": (manifest(model={}), "spec.model.uri"),
+    "unknown scheme": (manifest(model={"uri": "ftp://host/model"}), "spec.model.uri"),
+    "relative file": (manifest(model={"uri": "file://model"}), "spec.model.uri"),
+    "unknown task": (manifest(model={"uri": "hf://a/b", "task": "telepathy"}), "spec.model.task"),
+    "handler with no class": (manifest(model={"uri": "hf://a/b", "handler": "h.py"}), "spec.model.handler"),
+    "task and handler": (
+        manifest(model={"uri": "hf://a/b", "task": "text-classification", "handler": "h.py:M"}),
+        "spec.model.handler",
+    ),
+    "minimum above maximum": (manifest(scaling={"minReplicas": 5, "maxReplicas": 2}), "spec.scaling.minReplicas"),
+    "misspelt field": (manifest(scaling={"minReplica": 2}), "spec.scaling.minReplica"),
+    "snake case": (manifest(scaling={"min_replicas": 2}), "spec.scaling.min_replicas"),
+    "number as text": (manifest(replicas="3"), "spec.replicas"),
+    "boolean as number": (manifest(replicas=True), "spec.replicas"),
+    "fraction of a replica": (manifest(replicas=1.5), "spec.replicas"),
+    "negative replicas": (manifest(replicas=-1), "spec.replicas"),
+    "zero target": (
+        manifest(scaling={"metrics": [{"type": "Concurrency", "target": 0}]}),
+        "spec.scaling.metrics[0].target",
+    ),
+    "metric twice": (manifest(scaling={"metrics": [{"type": "Concurrency", "target": 1}] * 2}), "spec.scaling.metrics"),
+    "empty gpu": (manifest(gpu={}), "spec.gpu"),
+    "two slices": (manifest(gpu={"profile": "1g.10gb", "count": 2}), "spec.gpu"),
+    "duration in words": (manifest(rollout={"deadline": "5 minutes"}), "spec.rollout.deadline"),
+    "duration with a newline": (manifest(rollout={"deadline": "5m\n"}), "spec.rollout.deadline"),
+    "duration as number": (manifest(rollout={"deadline": 300}), "spec.rollout.deadline"),
+    "no steps": (manifest(rollout={"steps": []}), "spec.rollout.steps"),
+    "step with no stable": (manifest(rollout={"steps": [{"percent": 100}]}), "spec.rollout.steps[0].percent"),
+    "misspelt gate": (manifest(rollout={"gates": {"maxErorIncrease": 0.1}}), "spec.rollout.gates.maxErorIncrease"),
+    "variants over 100": (
+        manifest(experiment={"variants": [variant("a", 60), variant("b", 60)]}),
+        "spec.experiment.variants",
+    ),
+    "variant twice": (manifest(experiment={"variants": [variant("a", 1)] * 2}), "spec.experiment.variants"),
+    "bad quantity": (manifest(pod={"resources": {"limits": {"memory": "1GB"}}}), "spec.pod.resources.limits.memory"),
+    "bare fraction": (manifest(pod={"resources": {"limits": {"cpu": 0.5}}}), "spec.pod.resources.limits.cpu"),
+    "label as number": (manifest(pod={"labels": {"version": 2}}), "spec.pod.labels.version"),
+    "long name": (manifest("a" * 64), "metadata.name"),
+    "capital in name": (manifest("Sentiment"), "metadata.name"),
+    "bad label": (manifest() | {"metadata": {"name": "m", "labels": {"team": "a b"}}}, "metadata.labels"),
+    "bad annotation": (manifest() | {"metadata": {"name": "m", "annotations": {"a b": ""}}}, "metadata.annotations"),
+}

@@ -1,0 +1,89 @@
+"""A service and its surroundings, for walking the policy through time without a cluster."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from slicewise.api.metrics import LATENCY_BUCKETS
+from slicewise.api.service import InferenceService
+from slicewise.api.status import ConditionType, Role, Status
+from slicewise.policy import events
+from slicewise.policy.observed import Load, Observed, Traffic, Unknown, Workload
+from slicewise.policy.plan import plan
+from tests.support.manifests import manifest
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def traffic(ok=0, failed=0, rejected=0, seconds=0.05):
+    return traffic_of([seconds] * ok, failed, rejected)
+
+
+def traffic_of(latencies, failed=0, rejected=0):
+    buckets = [(bound, sum(each <= bound for each in latencies)) for bound in (*LATENCY_BUCKETS, float("inf"))]
+    return Traffic(ok=len(latencies), failed=failed, rejected=rejected, latency=buckets)
+
+
+class World:
+    def __init__(self, **spec):
+        self.now, self.status, self.events, self.spec, self.generation = START, Status(), [], {}, 0
+        self.observed = Observed("server:1", START, Workload(1, 1), "http://router", load=Load(0, 0))
+        self.edit(**spec)
+        self.start_pods()
+
+    def edit(self, **spec):
+        self.spec |= spec
+        self.generation += 1
+        self.tick()
+
+    def push(self, name):
+        self.edit(model={"uri": f"hf://org/{name}"})
+
+    def see(self, **facts):
+        self.observed = replace(self.observed, **facts)
+        self.tick()
+
+    def set_pods(self, revision, ready, problem=None):
+        self.see(workloads={**self.observed.workloads, revision.name: Workload(ready, ready, problem)})
+
+    def start_pods(self):
+        wanted = {revision.name: Workload(revision.replicas, revision.replicas) for revision in self.status.revisions}
+        self.see(workloads={**self.observed.workloads, **wanted})
+
+    def measure(self, stable, canary):
+        self.see(traffic={self.stable.name: stable, self.canary.name: canary})
+
+    def tick(self, seconds=0):
+        """One reconcile. The status goes through JSON each time, as it would across a restart."""
+        self.now += timedelta(seconds=seconds)
+        body = manifest(**self.spec) | {"status": self.status.wire()}
+        body["metadata"]["generation"] = self.generation
+        service = InferenceService.model_validate(body)
+        decided = plan(service, self.observed, self.now)
+        self.events += events.between(service.status, decided.status)
+        self.wrote, self.status = decided.status != service.status, decided.status
+        workloads = {revision.name: Workload() for revision in self.status.revisions} | dict(self.observed.workloads)
+        kept = {name: workload for name, workload in workloads.items() if name not in decided.delete}
+        self.observed = replace(self.observed, workloads=kept)
+        steps = {status.rollout and status.rollout.step_started_at for status in (service.status, self.status)}
+        if len(steps) > 1:
+            self.observed = replace(self.observed, traffic=Unknown("a new step"))
+
+    @property
+    def stable(self):
+        return self.status.revision(Role.STABLE)
+
+    @property
+    def canary(self):
+        return self.status.revision(Role.CANARY)
+
+    @property
+    def replicas(self):
+        return self.status.scaling.replicas
+
+    @property
+    def reasons(self):
+        return [event.reason for event in self.events]
+
+    def condition(self, kind):
+        found = self.status.condition(ConditionType(kind))
+        return found.status, found.reason

@@ -1,0 +1,21 @@
+import pytest
+
+from slicewise.api.validation import faults
+from tests.support.manifests import INVALID, VALID, manifest
+
+
+@pytest.mark.parametrize("case", VALID)
+def test_a_valid_manifest_has_no_fault(case):
+    assert faults(VALID[case]) == []
+
+
+@pytest.mark.parametrize("case", INVALID)
+def test_a_fault_names_its_field(case):
+    document, path = INVALID[case]
+    (fault,) = faults(document)
+    assert path in str(fault)
+
+
+def test_a_misspelt_field_gets_a_suggestion():
+    (fault,) = faults(manifest(scaling={"maxreplicas": 2}))
+    assert "did you mean maxReplicas?" in fault.message

@@ -1,0 +1,64 @@
+import json
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from slicewise.cli.main import app
+from tests.support.manifests import manifest
+from tests.support.paths import ROOT
+
+GOOD = yaml.safe_dump(manifest())
+
+
+def validate(content):
+    return CliRunner().invoke(app, ["validate", "-"], input=content)
+
+
+def test_the_examples_are_valid():
+    result = CliRunner().invoke(app, ["validate", str(ROOT / "examples")])
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert result.stdout.count(": valid\n") == len(list((ROOT / "examples").glob("*.yaml")))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        GOOD.replace("\n", "\r\n").encode("utf-8-sig"),
+        GOOD.encode("utf-16"),
+        GOOD.replace("\n", " \t\n"),
+        f"---\n# nothing\n---\n{GOOD}---\napiVersion: serving.kserve.io/v1beta1\nkind: InferenceService\n",
+        json.dumps(manifest(), indent="\t"),
+        yaml.safe_dump({"apiVersion": "v1", "kind": "List", "items": [manifest()]}),
+        GOOD + "  pod: {labels: {built: 2030-01-01}, annotations: {at: 10:30}}\n",
+        GOOD + "  rollout: {gates: {maxErrorIncrease: 1e-3}}\n",
+    ],
+)
+def test_files_are_read_as_kubectl_reads_them(content):
+    result = validate(content)
+    assert (result.exit_code, result.stdout) == (0, "-: m: valid\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (GOOD + "  scaling: {minReplicas: 5, maxReplicas: 2}\n", "-: m: spec.scaling.minReplicas: minReplicas must"),
+        (GOOD + "  pod: {labels: {a: y}}\n", "spec.pod.labels.a"),
+        (GOOD.replace("v1alpha1", "v1"), "apiVersion: must be slicewise.dev/v1alpha1"),
+        (GOOD.replace("InferenceService", "InferenceServices"), "kind: must be InferenceService"),
+        (GOOD + "\treplicas: 1\n", "line 8: not valid YAML"),
+        ("just words", "not a Kubernetes object"),
+        ("", "no InferenceService"),
+        (b"\x00\x9f\x92", "not valid YAML"),
+    ],
+)
+def test_a_fault_exits_1_and_says_where(content, complaint):
+    result = validate(content)
+    assert result.exit_code == 1
+    assert complaint in result.stderr
+
+
+def test_a_missing_file_does_not_hide_the_others(tmp_path):
+    result = CliRunner().invoke(app, ["validate", str(tmp_path / "gone.yaml"), "-"], input=GOOD)
+    assert (result.exit_code, result.stdout) == (1, "-: m: valid\n")
+    assert "gone.yaml: No such file" in result.stderr

@@ -1,0 +1,60 @@
+from pathlib import Path
+
+import pytest
+import yaml
+
+from slicewise.api.service import Metadata
+from slicewise.manifests import model
+from tests.support.world import World
+
+
+def render(**spec):
+    return model.deployment(Metadata(name="m", namespace="team", uid="1"), World(**spec).stable)
+
+
+def pod(**spec):
+    return render(**spec)["spec"]["template"]["spec"]
+
+
+def test_an_upgrade_renders_an_existing_revision_as_before():
+    """If this fails, upgrading the operator would restart every user's models."""
+    rendered = render(
+        model={"uri": "hf://org/name", "handler": "handler.py:Model", "secretName": "token"},
+        server={"batching": {"maxSize": 8, "maxWait": "5ms"}},
+        gpu={"profile": "1g.10gb"},
+    )
+    assert rendered["spec"] == yaml.safe_load(Path(__file__).with_name("revision.yaml").read_text())
+
+
+@pytest.mark.parametrize(
+    ("gpu", "limits"),
+    [
+        ({"profile": "1g.10gb"}, {"nvidia.com/mig-1g.10gb": "1"}),
+        ({"profile": "1g.10gb+me"}, {"nvidia.com/mig-1g.10gb.me": "1"}),
+        ({"count": 2}, {"nvidia.com/gpu": "2"}),
+    ],
+)
+def test_a_gpu_becomes_one_resource_and_a_toleration(gpu, limits):
+    spec = pod(gpu=gpu, pod={"tolerations": [{"key": "spot"}]})
+    (container,) = spec["containers"]
+    assert container["resources"]["limits"] == limits
+    assert [toleration["key"] for toleration in spec["tolerations"]] == ["spot", "nvidia.com/gpu"]
+    assert not any("VISIBLE_DEVICES" in variable["name"] for variable in container["env"])
+
+
+def test_a_cpu_model_keeps_off_gpus():
+    spec = pod()
+    assert "tolerations" not in spec
+    assert "--device=cpu" in spec["containers"][0]["args"]
+
+
+def test_a_low_limit_is_not_undercut_by_a_default_request():
+    resources = pod(pod={"resources": {"limits": {"memory": "512Mi"}}})["containers"][0]["resources"]
+    assert resources == {"requests": {"cpu": "250m"}, "limits": {"memory": "512Mi"}}
+
+
+def test_users_may_override_our_environment_but_not_our_labels():
+    written = {"env": [{"name": "HF_HOME", "value": "/hub"}], "labels": {"slicewise.dev/service": "other", "a": "b"}}
+    template = render(pod=written)["spec"]["template"]
+    assert [each["value"] for each in template["spec"]["containers"][0]["env"] if each["name"] == "HF_HOME"] == ["/hub"]
+    assert template["metadata"]["labels"].items() >= {"slicewise.dev/service": "m", "a": "b"}.items()

@@ -1,0 +1,69 @@
+from datetime import timedelta
+
+import pytest
+
+from slicewise.api.template import Gpu, Template
+from slicewise.policy import gpus
+from slicewise.policy.diagnosis import examine
+from slicewise.policy.observed import Severity
+from tests.support.world import START
+
+
+def problem(minutes=0, **status):
+    pod = {"metadata": {"uid": "u", "creationTimestamp": START.isoformat()}, "status": status}
+    return examine({}, [pod], {}, START + timedelta(minutes=minutes)).problem
+
+
+def crashed(restarts, state, reason="Error"):
+    ended = {"exitCode": 1, "reason": reason, "message": "Traceback\n  ...\nthe model was not found\n"}
+    return problem(containerStatuses=[{"restartCount": restarts, "state": state, "lastState": {"terminated": ended}}])
+
+
+def test_a_crash_is_told_in_the_servers_last_words_whether_or_not_it_is_running_again():
+    backing_off = crashed(1, {"waiting": {"reason": "CrashLoopBackOff"}})
+    assert backing_off.message == "the server exited with code 1: the model was not found"
+    assert crashed(1, {"running": {}}) == backing_off
+
+
+def test_only_repeated_crashes_condemn_a_revision():
+    assert [crashed(restarts, {}).severity for restarts in (1, 2)] == [Severity.PASSING, Severity.FATAL]
+
+
+def test_running_out_of_memory_is_named():
+    assert crashed(1, {}, reason="OOMKilled").reason == "OutOfMemory"
+
+
+def test_a_full_cluster_is_waited_for_before_it_stalls():
+    message = "0/3 nodes are available: 3 Insufficient nvidia.com/gpu. preemption: nothing to preempt."
+    conditions = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}]
+    early, late = problem(conditions=conditions), problem(minutes=6, conditions=conditions)
+    assert (early.reason, early.severity, late.severity) == ("WaitingForGPU", Severity.PASSING, Severity.LASTING)
+
+
+def test_a_pod_that_is_only_starting_has_no_problem():
+    assert problem(containerStatuses=[{"state": {"running": {}}, "ready": False}]) is None
+
+
+OFFERED = gpus.offers(
+    {"status": {"allocatable": allocatable}}
+    for allocatable in (
+        {"cpu": "8", "nvidia.com/mig-1g.10gb": "7", "nvidia.com/mig-2g.20gb": "0", "nvidia.com/mig-1g.10gb.me": "1"},
+        {"nvidia.com/gpu": "2"},
+    )
+)
+
+
+@pytest.mark.parametrize("profile", ["1g.10gb", "1g.10gb+me", "7g.141gb", "1c.3g.40gb", "1g.24gb-me", "2g.48gb+me.all"])
+def test_real_profile_names_are_not_refused(profile):
+    template = Template.model_validate({"model": {"uri": "hf://a/b"}, "gpu": {"profile": profile}})
+    assert gpus.refusal(template, OFFERED) is None
+
+
+def test_a_resource_that_has_dropped_to_zero_is_not_offered():
+    absent = gpus.absence(Gpu(profile="2g.20gb"), OFFERED)
+    assert absent.message.endswith("This cluster offers 1g.10gb, 1g.10gb+me, whole GPUs.")
+
+
+def test_whole_gpus_must_be_on_one_node():
+    assert gpus.absence(Gpu(count=2), OFFERED) is None
+    assert gpus.absence(Gpu(count=3), OFFERED).reason == "GPUsNotOffered"

@@ -1,0 +1,68 @@
+from slicewise.policy.observed import Unknown
+from tests.support.manifests import variant
+from tests.support.world import World
+
+
+def promoted():
+    world = World(rollout={"strategy": "Immediate"})
+    old = world.stable.name
+    world.push("b")
+    world.see(routed=frozenset())
+    world.start_pods()
+    return world, old
+
+
+def test_a_revision_is_deleted_only_once_no_router_uses_it():
+    world, old = promoted()
+    assert old in world.observed.workloads
+    world.see(routed=frozenset([old]))
+    world.see(routed=Unknown("a router did not answer"))
+    assert old in world.observed.workloads
+    world.see(routed=frozenset([world.stable.name]))
+    assert old not in world.observed.workloads
+    world.tick()
+    assert world.condition("Reconciling") == ("False", "Serving")
+
+
+def test_a_silent_router_does_not_pin_a_revision_for_ever():
+    world, old = promoted()
+    world.see(routed=Unknown("a router did not answer"))
+    world.tick(181)
+    assert old not in world.observed.workloads
+
+
+def shares(world):
+    return [(revision.variant, revision.percent, revision.replicas) for revision in world.status.revisions]
+
+
+def test_a_variant_gets_its_users_once_it_has_pods():
+    world = World(replicas=4)
+    world.edit(experiment={"variants": [variant("small", 25)]})
+    assert shares(world) == [(None, 100, 3), ("small", 0, 1)]
+    assert world.condition("Ready") == ("False", "Starting")
+    world.start_pods()
+    assert shares(world) == [(None, 75, 3), ("small", 25, 1)]
+
+
+def test_changing_a_variants_weight_keeps_its_revision():
+    world = World(experiment={"variants": [variant("small", 25)]})
+    names = [revision.name for revision in world.status.revisions]
+    world.edit(experiment={"variants": [variant("small", 60)]})
+    assert [revision.name for revision in world.status.revisions] == names
+    assert shares(world) == [(None, 40, 1), ("small", 60, 1)]
+
+
+def test_a_changed_variant_keeps_its_old_pods_until_the_new_are_ready():
+    world = World(experiment={"variants": [variant("small", 25)]})
+    world.edit(experiment={"variants": [variant("small", 25) | {"model": {"uri": "hf://org/smaller"}}]})
+    assert shares(world) == [(None, 75, 1), ("small", 25, 1), ("small", 0, 1)]
+    world.start_pods()
+    assert shares(world) == [(None, 75, 1), ("small", 25, 1)]
+    assert world.status.revisions[1].template["model"]["uri"] == "hf://org/smaller"
+
+
+def test_a_canary_takes_its_share_of_what_the_variants_leave():
+    world = World(experiment={"variants": [variant("small", 50)]})
+    world.push("b")
+    world.start_pods()
+    assert [revision.percent for revision in world.status.revisions] == [45, 5, 50]

@@ -1,0 +1,117 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slicewise.policy.observed import Load, Unknown
+from slicewise.policy.scaling import apportion
+from tests.support.world import World
+
+
+def busy(replicas, **scaling):
+    world = World(scaling=scaling)
+    world.see(load=Load(8 * replicas, 100))
+    while world.status.ready_replicas < replicas:
+        world.start_pods()
+    return world
+
+
+def test_load_adds_replicas_and_says_why():
+    world = World()
+    world.see(load=Load(20, 100))
+    assert world.replicas == 3
+    assert world.events[-1].message == "from 1 to 3 replicas: 20.0 requests in flight, at 8 per replica"
+
+
+def test_the_highest_count_of_several_metrics_wins():
+    metrics = [{"type": "Concurrency", "target": 10}, {"type": "RequestRate", "target": 25}]
+    world = World(scaling={"metrics": metrics})
+    world.see(load=Load(15, 100))
+    assert world.replicas == 4
+
+
+def test_the_count_stays_within_its_bounds():
+    world = World(scaling={"minReplicas": 2, "maxReplicas": 3})
+    assert world.replicas == 2
+    world.see(load=Load(1e300, 0))
+    assert world.replicas == 3
+    world.edit(scaling={"maxReplicas": 1})
+    assert world.replicas == 1
+
+
+def test_a_little_over_the_target_changes_nothing():
+    world = busy(4)
+    world.see(load=Load(34, 100))
+    assert world.replicas == 4
+
+
+def test_pods_that_never_start_do_not_run_the_count_to_its_maximum():
+    world = World(scaling={"maxReplicas": 100})
+    world.see(load=Load(10_000, 0))
+    world.tick(600)
+    assert world.replicas == 5
+
+
+def test_replicas_go_only_after_a_whole_quiet_window_and_only_to_its_peak():
+    world = busy(6)
+    world.see(load=Load(0, 0))
+    world.tick(100)
+    world.see(load=Load(20, 0))
+    world.see(load=Load(0, 0))
+    world.tick(199)
+    assert world.replicas == 6
+    world.tick(1)
+    assert world.replicas == 3
+
+
+def test_load_that_returns_restarts_the_window():
+    world = busy(4)
+    world.see(load=Load(0, 0))
+    world.tick(299)
+    world.see(load=Load(32, 0))
+    world.see(load=Load(0, 0))
+    world.tick(299)
+    assert world.replicas == 4
+
+
+def test_time_without_an_operator_does_not_count_as_quiet():
+    world = busy(6)
+    world.see(load=Load(0, 0))
+    world.tick(10)
+    world.see(watching_since=world.now.replace(hour=1))
+    world.tick(3600 + 200)
+    assert world.replicas == 6
+    world.tick(100)
+    assert world.replicas == 1
+
+
+def test_unknown_load_holds_the_count_and_says_so():
+    world = busy(4)
+    world.see(load=Unknown("Prometheus is down"))
+    world.tick(3600)
+    assert world.replicas == 4
+    assert world.condition("ScalingActive") == ("False", "MetricsUnknown")
+    assert world.reasons.count("MetricsUnknown") == 1
+
+
+def test_fixed_replicas_ignore_load_and_bounds():
+    world = World(replicas=7, scaling={"maxReplicas": 2})
+    world.see(load=Load(1000, 0))
+    assert world.replicas == 7
+
+
+def test_steady_load_causes_no_writes():
+    world = busy(3)
+    for concurrency in (17, 23.5, 25):
+        world.see(load=Load(concurrency, 1))
+        world.tick(60)
+        assert not world.wrote
+
+
+@given(st.integers(0, 50), st.lists(st.integers(0, 100), min_size=1, max_size=5))
+def test_every_share_gets_a_replica_and_none_is_wasted(total, percents):
+    counts = apportion(total, percents)
+    assert sum(counts) == (max(total, len(percents)) if total else 0)
+    assert min(counts) >= min(total, 1)
+
+
+def test_replicas_follow_the_shares():
+    assert apportion(10, [80, 20]) == [8, 2]

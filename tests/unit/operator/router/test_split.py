@@ -1,0 +1,39 @@
+from collections import Counter
+
+import pytest
+
+from slicewise.router.balancer import Pool
+from slicewise.router.split import assign
+
+USERS = [f"user-{number}" for number in range(10_000)]
+
+
+def arms(percents, experiment="m"):
+    return [assign(experiment, user, percents) for user in USERS]
+
+
+def test_users_are_shared_out_by_weight():
+    counts = Counter(arms({"": 70, "a": 20, "b": 10, "off": 0}))
+    assert counts == pytest.approx({"": 7000, "a": 2000, "b": 1000}, rel=0.08)
+
+
+def test_growing_a_variant_moves_no_user_out_of_it():
+    before, after = arms({"": 80, "a": 20}), arms({"": 50, "a": 50})
+    assert ("a", "") not in set(zip(before, after, strict=True))
+
+
+def test_two_experiments_split_users_independently():
+    both = Counter(zip(arms({"": 50, "a": 50}), arms({"": 50, "a": 50}, "other"), strict=True))
+    assert both["a", "a"] == pytest.approx(2500, rel=0.08)
+
+
+def test_assignments_are_the_same_in_every_release():
+    assert "".join(arm or "-" for arm in arms({"": 50, "a": 25, "b": 25})[:24]) == "-b--a---ba-a--a-b-baa-aa"
+
+
+def test_the_busiest_pod_is_never_picked_and_keeps_its_count_across_updates():
+    pool = Pool("r")
+    pool.update(["a", "b"])
+    pool.endpoints[0].in_flight = 5
+    pool.update(["a", "b", "c"])
+    assert {pool.pick().url for _ in range(200)} == {"b", "c"}
