@@ -66,4 +66,6 @@ async def watch(kubernetes: Kubernetes, cache: Cache) -> None:
         follow(kind)
         if selector:
             settings.watching.label_selectors[kind.api_version, kind.plural] = selector
-    await kopf.operator(registry=registry, settings=settings, standalone=True, clusterwide=True)
+    # Left to itself kopf looks up the user's name, and fails: the pod's user id is in no password file.
+    identity: Any = "slicewise"
+    await kopf.operator(registry=registry, settings=settings, standalone=True, clusterwide=True, identity=identity)
