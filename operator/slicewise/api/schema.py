@@ -83,7 +83,7 @@ def duration(text: str) -> timedelta:
 
 
 DURATION_PATTERN = r"^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$"
-_QUANTITY_PATTERN = r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$"
+QUANTITY_PATTERN = r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$"
 
 # The API server converts nothing: "3" is not a number there and 3 is not a string.
 Text = Annotated[str, Field(strict=True)]
@@ -93,9 +93,9 @@ Duration = Annotated[Text, Field(pattern=DURATION_PATTERN, max_length=32)]
 ObjectName = Annotated[Text, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
 Quantity = Annotated[
     Text,
-    Field(pattern=_QUANTITY_PATTERN),
+    Field(pattern=QUANTITY_PATTERN),
     BeforeValidator(_quantity),
-    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _QUANTITY_PATTERN}),
+    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": QUANTITY_PATTERN}),
 ]
 # A piece of a pod spec that is passed on as written. The API server checks it when the Deployment is applied.
 Opaque = Annotated[Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]

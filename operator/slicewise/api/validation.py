@@ -9,13 +9,20 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from slicewise.api import crd, names
-from slicewise.api.schema import DURATION_PATTERN, Json
+from slicewise.api.schema import DURATION_PATTERN, QUANTITY_PATTERN, Json
 from slicewise.api.service import InferenceService
 
 _METADATA_FIELDS = (
     "name generateName namespace labels annotations uid generation resourceVersion selfLink finalizers "
     "creationTimestamp deletionTimestamp deletionGracePeriodSeconds ownerReferences managedFields"
 )
+
+# What a pattern means, by how it begins.
+_PATTERNS = {
+    DURATION_PATTERN: "a duration such as 500ms, 30s or 1h30m",
+    QUANTITY_PATTERN: "a quantity such as 500m, 2 or 8Gi",
+    "^[a-z0-9](": "a name of lower-case letters a to z, digits and hyphens",
+}
 
 
 class Fault(NamedTuple):
@@ -58,8 +65,9 @@ def explain(error: ValidationError) -> Iterator[Fault]:
 
 
 def _message(detail: ErrorDetails) -> str:
-    if detail.get("ctx", {}).get("pattern") == DURATION_PATTERN:
-        return f"must be a duration such as 500ms, 30s or 1h30m, not {detail['input']!r}"
+    pattern = detail.get("ctx", {}).get("pattern", "")
+    if meaning := next((words for start, words in _PATTERNS.items() if pattern.startswith(start)), None):
+        return f"must be {meaning}, not {detail['input']!r}"
     message = "must be a mapping" if detail["type"] == "model_type" else detail["msg"]
     return message if isinstance(detail["input"], dict | list) else f"{message}, not {detail['input']!r}"
 

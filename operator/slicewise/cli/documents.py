@@ -40,7 +40,8 @@ def read(content: bytes) -> Iterator[dict[str, Any]]:
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise DocumentError(f"{where}not valid YAML: {error.problem}") from error
+        hint = "; the file has non-breaking spaces, which YAML does not take for spaces" if "\xa0" in text else ""
+        raise DocumentError(f"{where}not valid YAML: {error.problem}{hint}") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise DocumentError(f"not valid YAML: {error}") from error
     for document in documents:

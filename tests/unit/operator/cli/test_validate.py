@@ -47,6 +47,8 @@ def test_files_are_read_as_kubectl_reads_them(content):
         (GOOD.replace("v1alpha1", "v1"), "apiVersion: must be slicewise.dev/v1alpha1"),
         (GOOD.replace("InferenceService", "InferenceServices"), "kind: must be InferenceService"),
         (GOOD + "\treplicas: 1\n", "line 8: not valid YAML"),
+        (GOOD.replace("kind: ", "kind:\xa0"), "non-breaking spaces"),
+        (GOOD.replace("name: m", "name: Émile"), "metadata.name: must be a name of lower-case letters"),
         ("just words", "not a Kubernetes object"),
         ("", "no InferenceService"),
         (b"\x00\x9f\x92", "not valid YAML"),
