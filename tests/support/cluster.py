@@ -61,7 +61,7 @@ class Namespace:
 
     def apply(self, name="m", model="Good", **spec):
         spec = {"model": handler(model) if isinstance(model, str) else model, **spec}
-        spec["pod"] = MOUNT | spec.get("pod", {})
+        spec["pod"] = MOUNT | {"resources": {"requests": {"cpu": "10m"}}} | spec.get("pod", {})
         self.kubectl.apply(manifest(name, **spec), "--server-side")
 
     def serve(self, name="m", **spec):

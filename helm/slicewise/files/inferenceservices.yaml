@@ -335,7 +335,7 @@ spec:
                     default: {}
                   deadline:
                     default: 30m
-                    description: How long after its start a rollout may still be waiting for pods or for evidence.
+                    description: How long a rollout may wait for pods and for evidence, on top of its holds.
                     maxLength: 32
                     pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
@@ -362,7 +362,8 @@ spec:
                   variants:
                     description: The models under test.
                     items:
-                      description: Another model for a share of the users. What it does not set, it takes from the spec.
+                      description: Another model for a share of the users. What it does not set, it takes from the stable
+                        revision.
                       properties:
                         name:
                           description: The variant's name. Users stay with a name, also when its model changes.
@@ -563,6 +564,10 @@ spec:
                       default: 0
                       description: How many of them are ready.
                       type: integer
+                    hasServed:
+                      default: false
+                      description: Whether it has ever had a ready pod.
+                      type: boolean
                     image:
                       description: The server's image, fixed when the revision was made, so that an upgrade restarts no model.
                       type: string

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 REQUESTS = "slicewise_router_requests_total"
 LATENCY = "slicewise_router_latency_seconds"
+OLDEST_SECONDS = "slicewise_router_oldest_request_seconds"
 BUSY_SECONDS = "slicewise_router_busy_seconds_total"
 
 # Most Prometheus setups overwrite `namespace` and `service` with the target's own, so neither is used.

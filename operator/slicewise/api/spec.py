@@ -78,13 +78,13 @@ class Rollout(Struct):
     """The canary's steps, in order."""
     gates: Gates = Gates()
     deadline: Duration = "30m"
-    """How long after its start a rollout may still be waiting for pods or for evidence."""
+    """How long a rollout may wait for pods and for evidence, on top of its holds."""
     on_inconclusive: Literal["Hold", "Promote", "Rollback"] = "Hold"
     """What to do past the deadline. Promote still holds if the canary looks worse or Prometheus has no data."""
 
 
 class Variant(Struct):
-    """Another model for a share of the users. What it does not set, it takes from the spec."""
+    """Another model for a share of the users. What it does not set, it takes from the stable revision."""
 
     name: Annotated[Text, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=32)]
     """The variant's name. Users stay with a name, also when its model changes."""
@@ -97,6 +97,9 @@ class Variant(Struct):
     @property
     def key(self) -> str:
         return self.name
+
+    def template(self, base: Template) -> Template:
+        return Template(model=self.model, server=self.server or base.server, gpu=self.gpu or base.gpu, pod=base.pod)
 
 
 class Experiment(Struct):
@@ -132,6 +135,5 @@ class Spec(Template):
     def variants(self) -> list[Variant]:
         return self.experiment.variants if self.experiment else []
 
-    def template(self, variant: Variant | None = None) -> Template:
-        own = variant or self
-        return Template(model=own.model, server=own.server or self.server, gpu=own.gpu or self.gpu, pod=self.pod)
+    def template(self) -> Template:
+        return Template(model=self.model, server=self.server, gpu=self.gpu, pod=self.pod)

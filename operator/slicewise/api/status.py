@@ -61,6 +61,8 @@ class Revision(Struct):
     """How many pods it should have."""
     ready_replicas: int = 0
     """How many of them are ready."""
+    has_served: bool = False
+    """Whether it has ever had a ready pod."""
     image: str
     """The server's image, fixed when the revision was made, so that an upgrade restarts no model."""
     template: Opaque

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import signal
 import socket
 import time
 from collections.abc import Iterator
@@ -111,8 +112,15 @@ async def run(settings: Settings) -> None:
         identity = os.environ.get("POD_UID") or f"{socket.gethostname()}-{os.getpid()}"
         lease = Lease(kubernetes, Key(settings.namespace, "slicewise-operator"), identity)
         log.info("waiting for the Lease")
-        await lease.acquire()
         stack.push_async_callback(lease.release)
+        # kopf handles signals once we lead. Until then, as a container's first process, we would ignore them.
+        standing_by = asyncio.create_task(lease.acquire())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, standing_by.cancel)
+        await asyncio.wait([standing_by])
+        if standing_by.cancelled():
+            return
+        standing_by.result()
         log.info("leading")
         async with asyncio.TaskGroup() as group:
             renewal = group.create_task(lease.keep())

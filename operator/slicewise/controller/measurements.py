@@ -73,8 +73,10 @@ class Measurements:
         try:
             outcomes = await increases(metrics.REQUESTS, metrics.OUTCOME)
             buckets = await increases(f"{metrics.LATENCY}_bucket", "le")
+            ages = await self._prometheus.query(f"max by ({metrics.REVISION}) ({metrics.OLDEST_SECONDS}{selector})")
         except PrometheusError as error:
             return Unknown(str(error))
+        oldest = {labels.get(metrics.REVISION): age for labels, age in ages}
         return {
             revision: Traffic(
                 ok=counts[Outcome.OK],
@@ -82,6 +84,7 @@ class Measurements:
                 # A canary that hangs shows only as clients that give up.
                 failed=counts[Outcome.FAILED] + counts[Outcome.ABANDONED],
                 latency=sorted((float(bound), count) for bound, count in buckets[revision].items()),
+                oldest_seconds=oldest.get(revision, 0),
             )
             for revision, counts in outcomes.items()
             if counts.keys() >= set(Outcome)

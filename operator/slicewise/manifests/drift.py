@@ -10,6 +10,8 @@ from slicewise.api import names
 from slicewise.api.schema import Json
 
 _DIGEST = f"{names.GROUP}/applied"
+# The API server rewrites these, 1024Mi as 1Gi for one.
+_QUANTITIES = ("sizeLimit", "divisor")
 
 
 def stamped(manifest: Json) -> Json:
@@ -30,6 +32,8 @@ def contains(live: Any, wanted: Any, name: str = "") -> bool:
         if name == "ownerReferences":
             return {owner["uid"] for owner in wanted} <= {owner["uid"] for owner in live}
         return len(live) >= len(wanted) and all(map(contains, live, wanted))
+    if name in _QUANTITIES:
+        return bool(parse_quantity(live) == parse_quantity(wanted))
     return bool(live == wanted)
 
 

@@ -20,6 +20,8 @@ def examine(deployment: Json, pods: Sequence[Json], warnings: Mapping[str, str],
     """`warnings` has the kubelet's latest warning, by pod uid, for the pods of which `is_stuck` is true."""
     present = [pod for pod in pods if not is_leaving(pod) and pod.get("status", {}).get("phase") != "Failed"]
     problems = [_pod_problem(pod, warnings, now) for pod in present if not is_serving(pod)]
+    if not any(map(is_serving, present)):
+        problems.append(_eviction([pod for pod in pods if pod not in present and not is_leaving(pod)], now))
     failure = condition(deployment, "ReplicaFailure")
     if failure.get("status") == "True":
         problems.append(Problem("PodsRefused", failure.get("message", "")))
@@ -43,10 +45,20 @@ def _age(pod: Json, now: datetime) -> timedelta:
     return now - datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
 
 
+def _eviction(failed: Sequence[Json], now: datetime) -> Problem | None:
+    """Pods that a node evicted or would not admit. They are replaced, and lie around long afterwards."""
+    recent = [pod for pod in failed if _age(pod, now) < timedelta(hours=1)]
+    if not recent:
+        return None
+    status = min(recent, key=lambda pod: _age(pod, now))["status"]
+    severity = Severity.LASTING if len(recent) > _RESTARTS_OF_A_BROKEN_POD else Severity.PASSING
+    return Problem("PodFailed", f"a node ended a pod: {status.get('reason')}: {status.get('message')}", severity)
+
+
 def _pod_problem(pod: Json, warnings: Mapping[str, str], now: datetime) -> Problem | None:
     scheduled = condition(pod, "PodScheduled")
     if scheduled.get("reason") == "Unschedulable":
-        why = scheduled.get("message", "").partition(" preemption:")[0]
+        why = scheduled.get("message", "").partition(" preemption:")[0].removesuffix(" no new claims to deallocate,")
         severity = Severity.PASSING if _age(pod, now) < _PATIENCE else Severity.LASTING
         if "Insufficient nvidia.com/" in why:
             return Problem(WAITING_FOR_GPU, f"a pod is waiting for a free GPU: {why}", severity)
@@ -64,12 +76,14 @@ def _container_problem(container: Json) -> Problem | None:
     if waiting.get("reason") in _CONFIG_REASONS:
         return Problem("ConfigError", f"a pod cannot start: {waiting.get('message')}")
     ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
-    if not ended or not ended.get("exitCode") or container.get("ready"):
-        return None
     restarts = container.get("restartCount", 0)
+    if not ended or not (ended.get("exitCode") or restarts) or container.get("ready"):
+        return None
     severity = Severity.FATAL if restarts >= _RESTARTS_OF_A_BROKEN_POD else Severity.PASSING
     if ended.get("reason") == "OOMKilled":
         return Problem("OutOfMemory", "the server ran out of memory; see spec.pod.resources", severity)
+    if not ended.get("exitCode"):
+        return Problem("ServerFailed", "the server was stopped, most likely for failing a probe", severity)
     # The kubelet keeps the end of the log, and our programs end theirs with the cause.
     last_words = ended.get("message", "").strip().rpartition("\n")[2][:600]
     return Problem("ServerFailed", f"the server exited with code {ended['exitCode']}: {last_words}", severity)

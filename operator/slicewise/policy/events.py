@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slicewise.api.status import ConditionType, Phase, Status
+from slicewise.api.status import Condition, ConditionType, Phase, Status
 
 _ROUTINE = {"Serving", "ScaledToZero", "Starting", "Scaling", "Draining"}
 _TOLD_BY_THE_ROLLOUT = {"RollingOut", "RolloutPaused", "RolledBack"}
@@ -46,11 +46,16 @@ def _scaling(before: Status, after: Status) -> Iterator[Event]:
         yield Event(active.reason, active.message, warning=True)
 
 
+def _gist(condition: Condition) -> tuple[str, str]:
+    """The kind of fault, and which revision has it."""
+    return condition.reason, condition.message.partition(":")[0]
+
+
 def _health(before: Status, after: Status) -> Iterator[Event]:
     was, ready = (status.condition(ConditionType.READY) for status in (before, after))
     if ready is None:
         return
-    if ready.reason not in _ROUTINE | _TOLD_BY_THE_ROLLOUT and (was is None or was.reason != ready.reason):
+    if ready.reason not in _ROUTINE | _TOLD_BY_THE_ROLLOUT and (was is None or _gist(was) != _gist(ready)):
         yield Event(ready.reason, ready.message, warning=True)
     if ready.status == "True" and (was is None or was.status != "True"):
         yield Event("Ready", f"serving at {after.url}")

@@ -11,6 +11,7 @@ from slicewise.policy.observed import Traffic, Unknown
 MIN_SUCCESSES = 50
 _LATENCY_RANK = 0.95
 _NOISE_SECONDS = 0.005
+_HANG_SECONDS = 2
 # Wide, because the gates are looked at again on every tick and a false alarm costs a release.
 _Z = 3.0
 
@@ -41,6 +42,7 @@ def judge(gates: Gates, traffic: Mapping[str, Traffic] | Unknown, stable: str, c
         _share_gate("failed", gates, (old.failed, old.requests), (new.failed, new.requests)),
         _share_gate("rejected", gates, (old.rejected, old.requests), (new.rejected, new.requests)),
         _latency_gate(gates, old, new),
+        _hang_gate(old, new),
     ]
     worst = max(verdict.finding for verdict in verdicts)
     return Verdict(worst, "; ".join(each.evidence for each in verdicts if each.finding is worst and each.evidence))
@@ -72,6 +74,14 @@ def _latency_gate(gates: Gates, old: Traffic, new: Traffic) -> Verdict:
 
     evidence = f"p95 latency {canary.estimate * 1000:.0f} ms, against {stable.estimate * 1000:.0f} ms on stable"
     return _verdict(excess(canary.low, stable.high), excess(canary.estimate, stable.estimate), 0, evidence)
+
+
+def _hang_gate(old: Traffic, new: Traffic) -> Verdict:
+    """A request that hangs is counted only when it times out, and a short step could be over by then."""
+    slowest = next((bound for bound, count in old.latency if count >= old.latency[-1][1]), 0)
+    if new.oldest_seconds > max(_HANG_SECONDS, 3 * max(slowest, old.oldest_seconds)):
+        return Verdict(Finding.SUSPECT, f"a request has been waiting on the canary for {new.oldest_seconds:.0f} s")
+    return Verdict(Finding.PASSED, "")
 
 
 def _verdict(at_least: float, estimate: float, limit: float, evidence: str) -> Verdict:

@@ -54,6 +54,8 @@ class Traffic:
     failed: float = 0
     latency: Sequence[tuple[float, float]] = ()
     """Ascending pairs of a bound in seconds and the number of successes at most that slow."""
+    oldest_seconds: float = 0
+    """The age of the oldest request that it has yet to answer."""
 
     @property
     def requests(self) -> float:

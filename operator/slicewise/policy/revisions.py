@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from slicewise.api.service import InferenceService
 from slicewise.api.spec import Variant
 from slicewise.api.status import Draining, Revision, Role, RolloutStatus
+from slicewise.api.template import Template
 from slicewise.policy import rollout, scaling
 from slicewise.policy.observed import Observed, Unknown
 
@@ -18,15 +19,21 @@ def arrange(
 ) -> tuple[list[Revision], RolloutStatus | None]:
     spec = service.spec
     percents = [variant.percent for variant in spec.variants]
-    own, *counts = scaling.apportion(replicas, [100 - sum(percents), *percents])
+    _, *counts = scaling.apportion(replicas, [100 - sum(percents), *percents])
     variants = [
         revision
         for variant, count in zip(spec.variants, counts, strict=True)
         for revision in _variant(service, variant, count, observed)
     ]
-    track = rollout.advance(spec.rollout, _wanted(service, None, observed), service.status, observed, own, now)
+    taken = [revision.percent for revision in variants]
+    rest = 100 - sum(taken)
+    own = scaling.apportion(replicas, [rest, *taken])[0]
+    # Where the variants leave too little traffic to share with a canary, there is nothing to judge it by.
+    rules = spec.rollout if rest > 1 else spec.rollout.model_copy(update={"strategy": "Immediate"})
+    track = rollout.advance(
+        rules, _wanted(service, spec.template(), None, observed), service.status, observed, own, now
+    )
 
-    rest = 100 - sum(revision.percent for revision in variants)
     # Rounding must leave neither side without traffic, or there would be nothing to compare.
     share = min(math.ceil(rest * track.canary_percent / 100), max(rest - 1, 0))
     revisions = [_placed(track.stable, Role.STABLE, rest - share, own, observed)]
@@ -35,13 +42,12 @@ def arrange(
     return revisions + variants, track.rollout
 
 
-def _wanted(service: InferenceService, variant: Variant | None, observed: Observed) -> Revision:
-    template, variant_name = service.spec.template(variant), variant.name if variant else None
-    name = template.revision_name(service.metadata.name, variant_name)
+def _wanted(service: InferenceService, template: Template, variant: str | None, observed: Observed) -> Revision:
+    name = template.revision_name(service.metadata.name, variant)
     return next((known for known in service.status.revisions if known.name == name), None) or Revision(
         name=name,
         role=Role.VARIANT if variant else Role.STABLE,
-        variant=variant_name,
+        variant=variant,
         image=(template.server and template.server.image) or observed.default_image,
         template=template.wire(),
     )
@@ -49,7 +55,10 @@ def _wanted(service: InferenceService, variant: Variant | None, observed: Observ
 
 def _variant(service: InferenceService, variant: Variant, replicas: int, observed: Observed) -> list[Revision]:
     """A variant gets its users once it has pods. If its model changed, the old pods keep them until then."""
-    wanted = _wanted(service, variant, observed)
+    # From stable and not from the spec, so that a shared setting reaches variants only once its canary has passed.
+    stable = service.status.revision(Role.STABLE)
+    base = Template.model_validate(stable.template) if stable else service.spec.template()
+    wanted = _wanted(service, variant.template(base), variant.name, observed)
     serving = next((old for old in service.status.revisions if old.variant == variant.name and old.percent), None)
     old_pods = observed.workload(serving.name).ready if serving else 0
     enough = max(1, min(old_pods, replicas))
@@ -61,7 +70,8 @@ def _variant(service: InferenceService, variant: Variant, replicas: int, observe
 
 def _placed(revision: Revision, role: Role, percent: int, replicas: int, observed: Observed) -> Revision:
     ready = observed.workload(revision.name).ready
-    return revision.model_copy(update={"role": role, "percent": percent, "replicas": replicas, "ready_replicas": ready})
+    share = {"role": role, "percent": percent, "replicas": replicas}
+    return revision.model_copy(update=share | {"ready_replicas": ready, "has_served": revision.has_served or ready > 0})
 
 
 def retire(

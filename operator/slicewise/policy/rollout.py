@@ -33,14 +33,24 @@ def advance(
     if stable.name == wanted.name:
         # Forgetting a failed revision here is what lets a later apply of it try again.
         return Track(stable, rollout if rollout and rollout.revision == stable.name else None)
-    if rollout is None or rollout.revision != wanted.name or rollout.phase is Phase.PROMOTED:
+    is_new = rollout is None or rollout.revision != wanted.name or rollout.phase is Phase.PROMOTED
+    if is_new or rollout is None:
         rollout = RolloutStatus(revision=wanted.name, phase=Phase.PROGRESSING, started_at=now)
-        if not observed.workload(stable.name).ready:
-            why = f"{stable.name} had no ready pod, so there was nothing to compare with"
-            return Track(wanted, rollout.model_copy(update={"phase": Phase.PROMOTED, "message": why}))
     if rollout.phase is Phase.ROLLED_BACK:
         return Track(stable, rollout)
+    if not _works(stable, observed) and (is_new or observed.workload(wanted.name).ready):
+        why = f"{stable.name} is not serving, so there is nothing to compare with"
+        return Track(
+            wanted, rollout.model_copy(update={"phase": Phase.PROMOTED, "message": why, "step_started_at": None})
+        )
     return _Canary(rules, stable, wanted, rollout, observed, replicas, now).advance()
+
+
+def _works(stable: Revision, observed: Observed) -> bool:
+    """A revision that is only between pods, as after a node drain, is still worth falling back on."""
+    workload = observed.workload(stable.name)
+    is_broken = workload.problem is not None and workload.problem.severity > Severity.PASSING
+    return workload.ready > 0 or (stable.has_served and stable.replicas > 0 and not is_broken)
 
 
 @dataclass(frozen=True)
@@ -61,7 +71,8 @@ class _Canary:
 
     @property
     def overdue(self) -> bool:
-        return self.now - self.state.started_at > duration(self.rules.deadline)
+        allowed = sum((duration(step.hold) for step in self.steps), duration(self.rules.deadline))
+        return self.now - self.state.started_at > allowed
 
     def advance(self) -> Track:
         problem = self.observed.workload(self.canary.name).problem
@@ -72,9 +83,12 @@ class _Canary:
         verdict = judge(self.rules.gates, self.observed.traffic, self.stable.name, self.canary.name)
         if verdict.finding is Finding.FAILED:
             return self._roll_back(verdict.evidence)
-        if self.state.steps_passed >= self.state.step:
-            return self._begin_next_step(verdict.evidence)
-        return self._finish_step(verdict)
+        if self.state.steps_passed < self.state.step:
+            return self._finish_step(verdict)
+        # The step has passed, but what was seen while the next one's pods were starting still counts.
+        if verdict.finding in (Finding.SUSPECT, Finding.UNMEASURED):
+            return self._wait(f"waiting for evidence: {verdict.evidence}")
+        return self._begin_next_step(verdict.evidence)
 
     def _finish_step(self, verdict: Verdict) -> Track:
         hold = self.steps[min(self.state.step, len(self.steps)) - 1].hold

@@ -60,9 +60,9 @@ def _needed(scaling: Scaling, load: Load, current: int) -> tuple[int, str]:
 
 
 def apportion(total: int, percents: Sequence[int]) -> list[int]:
-    """Share replicas out by traffic. Every share gets at least one, unless there are none at all."""
-    counts = [min(total, 1)] * len(percents)
-    for _ in range(total - sum(counts)):
-        busiest = max(range(len(counts)), key=lambda index: percents[index] / counts[index])
-        counts[busiest] += 1
-    return counts
+    """Share replicas out by traffic. A share too small for one replica gets one on top, never at another's cost."""
+    counts = [total * percent // 100 for percent in percents]
+    by_remainder = sorted(range(len(counts)), key=lambda index: -(total * percents[index] % 100))
+    for index in by_remainder[: total - sum(counts)]:
+        counts[index] += 1
+    return [max(count, min(total, 1)) for count in counts]

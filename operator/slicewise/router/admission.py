@@ -52,8 +52,8 @@ class Ticket:
         self._model = model
         self.size = 0
 
-    def grow(self, size: int) -> None:
-        if self.size + size > MAX_BODY_BYTES:
+    def grow_to(self, size: int) -> None:
+        if size > MAX_BODY_BYTES:
             raise RefusalError(413, f"the request body is over the limit of {MAX_BODY_BYTES // 2**20} MiB")
-        self._admission.take(self._model, size)
-        self.size += size
+        self._admission.take(self._model, size - self.size)
+        self.size = size

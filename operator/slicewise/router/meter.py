@@ -1,12 +1,11 @@
 """Measuring requests: the evidence for scaling and for canaries."""
 
 import time
-from collections import Counter as Tally
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from slicewise.api import metrics
 from slicewise.api.metrics import Outcome
@@ -45,9 +44,12 @@ class Meter:
         self._busy = Counter(
             metrics.BUSY_SECONDS, "Its rate is the mean number of requests in flight.", model, registry=registry
         )
+        self._oldest = Gauge(
+            metrics.OLDEST_SECONDS, "Age of the oldest request in flight.", revision, registry=registry
+        )
         self._exported: set[tuple[str, str]] = set()
         self._occupancy: dict[str, _Occupancy] = {}
-        self._awaited: Tally[tuple[str, str]] = Tally()
+        self._awaited: dict[tuple[str, str], dict[object, float]] = {}
 
     def follow(self, routes: Iterable[Route]) -> None:
         """Export zeros for all that is routed, since a missing series reads as unknown, and drop the rest."""
@@ -76,14 +78,15 @@ class Meter:
     @contextmanager
     def awaiting(self, model: str, revision: str) -> Iterator[None]:
         occupancy = self._occupancy.get(model)
-        self._awaited[model, revision] += 1
+        starts, request = self._awaited.setdefault((model, revision), {}), object()
+        starts[request] = time.monotonic()
         if occupancy:
             occupancy.change(+1)
         try:
             yield
         finally:
-            self._awaited[model, revision] -= 1
-            if not self._awaited[model, revision]:
+            del starts[request]
+            if not starts:
                 del self._awaited[model, revision]
             if occupancy:
                 occupancy.change(-1)
@@ -100,4 +103,7 @@ class Meter:
     def exposition(self) -> bytes:
         for occupancy in self._occupancy.values():
             occupancy.change(0)
+        self._oldest.clear()
+        for (model, revision), starts in self._awaited.items():
+            self._oldest.labels(self._namespace, model, revision).set(time.monotonic() - min(starts.values()))
         return generate_latest(self._registry)

@@ -1,7 +1,9 @@
 """Carrying one request to a pod, and its reply back."""
 
 import asyncio
+import io
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -19,6 +21,7 @@ from slicewise.router.split import Route
 # Few, so that a request that kills its pod cannot work its way through all of them.
 _ATTEMPTS_PER_REVISION = 3
 _CONNECT_SECONDS = 2
+_MAX_REPLY_BYTES = 128 * 2**20
 _HOP_BY_HOP = frozenset(
     [
         "connection",
@@ -51,6 +54,20 @@ def _end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP)
 
 
+async def _read(stream: aiohttp.StreamReader, allow: Callable[[int], None]) -> bytes:
+    """`allow` is told each size that the body reaches, and raises to end it."""
+    body = io.BytesIO()
+    async for chunk in stream.iter_any():
+        allow(body.tell() + len(chunk))
+        body.write(chunk)
+    return body.getvalue()
+
+
+def _allow_reply(size: int) -> None:
+    if size > _MAX_REPLY_BYTES:
+        raise RefusalError(502, f"the reply is over the limit of {_MAX_REPLY_BYTES // 2**20} MiB")
+
+
 @dataclass(frozen=True)
 class Proxy:
     session: aiohttp.ClientSession
@@ -62,11 +79,7 @@ class Proxy:
         try:
             with self.admission.admit(route.name) as ticket:
                 async with asyncio.timeout(self.timeout):
-                    chunks = []
-                    async for chunk in request.content.iter_any():
-                        ticket.grow(len(chunk))
-                        chunks.append(chunk)
-                    return await self._dispatch(request, b"".join(chunks), route)
+                    return await self._dispatch(request, await _read(request.content, ticket.grow_to), route)
         except TimeoutError:
             raise RefusalError(504, f"model {route.name!r} did not answer in {self.timeout:g} s") from None
         except RefusalError as refusal:
@@ -106,7 +119,8 @@ class Proxy:
                 ) as upstream:
                     headers = _end_to_end(upstream.headers)
                     headers[names.REVISION_HEADER] = pool.revision
-                    return web.Response(status=upstream.status, body=await upstream.read(), headers=headers)
+                    reply = await _read(upstream.content, _allow_reply)
+                    return web.Response(status=upstream.status, body=reply, headers=headers)
             except aiohttp.ClientError:
                 continue
             finally:

@@ -10,6 +10,7 @@ from slicewise.manifests.drift import contains, reclaimed_fields
         ({}, {"readOnly": False, "value": ""}, True),
         ({"limits": {"cpu": "500m", "memory": "1536Mi"}}, {"limits": {"cpu": "0.5", "memory": "1.5Gi"}}, True),
         ({"limits": {"cpu": "1"}}, {"limits": {"cpu": "2"}}, False),
+        ({"emptyDir": {"sizeLimit": "1Gi"}}, {"emptyDir": {"sizeLimit": "1024Mi"}}, True),
         ({"limits": {}}, {"limits": {"cpu": "2"}}, False),
         ({"replicas": 3}, {"replicas": 0}, False),
         ({"args": ["a"]}, {"args": ["a", "b"]}, False),

@@ -40,6 +40,17 @@ def test_a_full_cluster_is_waited_for_before_it_stalls():
     assert (early.reason, early.severity, late.severity) == ("WaitingForGPU", Severity.PASSING, Severity.LASTING)
 
 
+def test_an_evicted_pod_is_named_for_an_hour():
+    evicted = {"phase": "Failed", "reason": "Evicted", "message": "low on ephemeral-storage"}
+    assert problem(**evicted).message == "a node ended a pod: Evicted: low on ephemeral-storage"
+    assert problem(minutes=61, **evicted) is None
+
+
+def test_a_loop_of_clean_exits_is_a_fault_too():
+    looping = {"restartCount": 9, "lastState": {"terminated": {"exitCode": 0}}}
+    assert problem(containerStatuses=[looping]).severity is Severity.FATAL
+
+
 def test_a_pod_that_is_only_starting_has_no_problem():
     assert problem(containerStatuses=[{"state": {"running": {}}, "ready": False}]) is None
 

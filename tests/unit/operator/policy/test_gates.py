@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -16,6 +17,8 @@ def finding(stable, canary):
     ("stable", "canary", "expected"),
     [
         (traffic(900), traffic(100), Finding.PASSED),
+        (traffic(900), replace(traffic(100), oldest_seconds=20), Finding.SUSPECT),
+        (traffic(900, seconds=15), replace(traffic(100, seconds=15), oldest_seconds=20), Finding.PASSED),
         (traffic(900), traffic(0), Finding.TOO_FEW),
         (traffic(900), traffic(3), Finding.TOO_FEW),
         (traffic(0), traffic(100), Finding.TOO_FEW),

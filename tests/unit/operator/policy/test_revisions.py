@@ -38,7 +38,7 @@ def shares(world):
 def test_a_variant_gets_its_users_once_it_has_pods():
     world = World(replicas=4)
     world.edit(experiment={"variants": [variant("small", 25)]})
-    assert shares(world) == [(None, 100, 3), ("small", 0, 1)]
+    assert shares(world) == [(None, 100, 4), ("small", 0, 1)]
     assert world.condition("Ready") == ("False", "Starting")
     world.start_pods()
     assert shares(world) == [(None, 75, 3), ("small", 25, 1)]
@@ -66,3 +66,26 @@ def test_a_canary_takes_its_share_of_what_the_variants_leave():
     world.push("b")
     world.start_pods()
     assert [revision.percent for revision in world.status.revisions] == [45, 5, 50]
+
+
+def test_small_variants_do_not_starve_stable():
+    world = World(replicas=4, experiment={"variants": [variant(name, 5) for name in "abc"]})
+    assert [revision.replicas for revision in world.status.revisions] == [4, 1, 1, 1]
+
+
+def test_a_shared_setting_reaches_variants_only_after_its_canary():
+    world = World(experiment={"variants": [variant("small", 50)]})
+    world.edit(server={"image": "new:1"})
+    world.start_pods()
+    assert [revision.image for revision in world.status.revisions] == ["server:1", "new:1", "server:1"]
+    world.edit(rollout={"strategy": "Immediate"})
+    world.tick()
+    world.start_pods()
+    assert [revision.image for revision in world.status.revisions] == ["new:1", "new:1"]
+
+
+def test_with_all_users_in_variants_a_change_needs_no_canary():
+    world = World(experiment={"variants": [variant("a", 50), variant("b", 50)]})
+    world.push("b")
+    world.start_pods()
+    assert world.status.rollout.phase == "Promoted"

@@ -102,20 +102,20 @@ def test_too_few_requests_wait_and_say_so(requests):
 def test_the_deadline_does_what_was_chosen(choice, canary, phase):
     world = live_canary(rollout={"onInconclusive": choice, "steps": [{"percent": 10}]})
     world.measure(traffic(3), canary)
-    world.tick(1801)
+    world.tick(1921)
     assert world.status.rollout.phase == phase
 
 
 def test_nothing_is_promoted_without_prometheus():
     world = live_canary(rollout={"onInconclusive": "Promote"})
     world.see(traffic=Unknown("down"))
-    world.tick(1801)
+    world.tick(1921)
     assert world.condition("Stalled") == ("True", "RolloutPaused")
 
 
 def test_a_paused_rollout_goes_on_when_evidence_comes():
     world = live_canary()
-    world.tick(1801)
+    world.tick(1921)
     world.measure(traffic(500), traffic(100))
     assert (world.status.rollout.phase, world.canary.percent) == ("Progressing", 50)
 
@@ -136,9 +136,42 @@ def test_a_canary_with_no_gpu_says_so():
 
 def test_a_revision_with_no_working_predecessor_goes_straight_in():
     world = World()
-    world.set_pods(world.stable, 0)
+    world.set_pods(world.stable, 0, Problem("ImagePullFailed", ""))
     world.push("b")
     assert shares(world) == [("b", 100)]
+    world.push("c")
+    assert shares(world) == [("c", 100)]
+
+
+def test_a_stable_that_is_only_between_pods_is_kept():
+    world = World()
+    world.set_pods(world.stable, 0)
+    world.push("b")
+    assert shares(world) == [("name", 100), ("b", 0)]
+
+
+def test_a_ready_canary_takes_over_from_a_stable_that_has_died():
+    world = live_canary()
+    world.set_pods(world.stable, 0, Problem("OutOfMemory", "", Severity.FATAL))
+    assert shares(world) == [("b", 100)]
+
+
+@pytest.mark.parametrize("later", [traffic(980, failed=20), None])
+def test_doubt_that_arises_while_the_canary_grows_holds_its_promotion(later):
+    world = live_canary(replicas=4, rollout={"steps": [{"percent": 10}]})
+    world.measure(traffic(500), traffic(100))
+    world.tick(60)
+    world.see(traffic={world.stable.name: traffic(1000), world.canary.name: later} if later else Unknown("down"))
+    world.start_pods()
+    assert world.status.rollout.phase == "Progressing"
+
+
+def test_long_holds_do_not_use_up_the_deadline():
+    steps = [{"percent": 10, "hold": "1h"}, {"percent": 50}]
+    world = live_canary(replicas=4, rollout={"steps": steps, "onInconclusive": "Rollback"})
+    world.measure(traffic(500), traffic(100))
+    world.tick(3600)
+    assert (world.status.rollout.phase, world.canary.replicas) == ("Progressing", 2)
 
 
 def test_immediate_switches_once_all_new_pods_are_ready():

@@ -106,11 +106,12 @@ def test_steady_load_causes_no_writes():
         assert not world.wrote
 
 
-@given(st.integers(0, 50), st.lists(st.integers(0, 100), min_size=1, max_size=5))
-def test_every_share_gets_a_replica_and_none_is_wasted(total, percents):
-    counts = apportion(total, percents)
-    assert sum(counts) == (max(total, len(percents)) if total else 0)
-    assert min(counts) >= min(total, 1)
+@given(st.integers(1, 50), st.lists(st.integers(0, 25), max_size=4))
+def test_every_share_is_within_one_replica_of_its_due_and_has_at_least_one(total, variants):
+    percents = [100 - sum(variants), *variants]
+    for count, percent in zip(apportion(total, percents), percents, strict=True):
+        assert count >= 1
+        assert abs(count - total * percent / 100) <= 1
 
 
 def test_replicas_follow_the_shares():
