@@ -7,6 +7,8 @@ COPY . /source
 RUN /opt/slicewise/bin/pip install --no-cache-dir '/source[server]'
 
 FROM python:3.11-slim
+# torch.compile builds its kernels at run time.
+RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/slicewise /opt/slicewise
 # GKE mounts the driver under /usr/local/nvidia, where the loader does not look by itself.
 ENV PATH=/opt/slicewise/bin:$PATH PYTHONUNBUFFERED=1 LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \

@@ -3,15 +3,16 @@
 import logging
 import os
 import sys
-from typing import Annotated, NoReturn
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
 
 import durationpy
 import typer
 
 from slicewise_server.errors import LoadError
-from slicewise_server.settings import Device, Settings, TaskName
+from slicewise_server.settings import Device, Precision, Settings, TaskName
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 @app.callback()
@@ -26,21 +27,36 @@ def _seconds(text: str) -> float:
         raise typer.BadParameter(f"{text!r} is not a duration such as 500ms or 2s") from None
 
 
+def _duration(meaning: str) -> Any:
+    return typer.Option(parser=_seconds, metavar="DURATION", help=meaning)
+
+
+def _switch(flag: str, meaning: str) -> Any:
+    return typer.Option(flag, help=meaning)
+
+
 @app.command()
 def serve(
-    uri: Annotated[str, typer.Argument(help="hf://org/name, with an optional @revision; file:///path; or a folder.")],
+    uri: Annotated[str, typer.Argument(help="hf://org/name[@revision], s3://, gs://, https://, file:// or a path.")],
     name: Annotated[str, typer.Option(help="The model's name in the routes.")] = "model",
     host: Annotated[str, typer.Option(help="0.0.0.0 listens on every address, IPv6 too.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8080,
-    task: Annotated[TaskName | None, typer.Option(help="By default, read from the model.")] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="For both HTTP and gRPC.")] = 8080,
+    task: Annotated[
+        str | None, typer.Option(help=f"{', '.join(TaskName)}, or a pipeline's name. By default, read from the model.")
+    ] = None,
     handler: Annotated[str | None, typer.Option(help="Your own class, as in handler.py:Model.")] = None,
+    allow_pickle: Annotated[bool, _switch("--allow-pickle", "Load pickled weights, which can run code.")] = False,
+    trust_remote_code: Annotated[bool, _switch("--trust-remote-code", "Run the model repository's code.")] = False,
+    cache: Annotated[Path | None, typer.Option(help="A folder for downloads, which servers may share.")] = None,
+    stall_timeout: Annotated[float | None, _duration("How long a download may be silent. Default 30s.")] = None,
     device: Annotated[Device, typer.Option(help="auto takes a GPU if there is one; cuda insists.")] = Device.AUTO,
+    precision: Annotated[Precision | None, typer.Option(help="By default, as the weights are stored.")] = None,
+    compiles: Annotated[bool, _switch("--compile", "Use torch.compile, and CUDA graphs on a GPU.")] = False,
     max_batch_size: Annotated[int, typer.Option(min=1, help="The most rows in a batch.")] = Settings.max_batch_size,
-    max_batch_wait: Annotated[
-        float, typer.Option(parser=_seconds, metavar="DURATION", help="The longest wait for a batch to fill.")
-    ] = "2ms",  # type: ignore[assignment]
+    max_batch_wait: Annotated[float | None, _duration("The longest wait for a batch to fill. Default 2ms.")] = None,
+    slo_latency: Annotated[float | None, _duration("The latency objective, which bounds a batch's time.")] = None,
 ) -> None:
-    """Serve one model over the Open Inference Protocol."""
+    """Serve one model over the Open Inference Protocol, KServe v1 and OpenAI's embeddings."""
     if task and handler:
         raise typer.BadParameter("give --task or --handler, not both")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -49,15 +65,29 @@ def serve(
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         import uvloop
-        from prometheus_client import disable_created_metrics
 
-        from slicewise_server import server
+        from slicewise_server.model import Model
+        from slicewise_server.server import serve_until_signalled
     except ModuleNotFoundError as error:
         _exit(f"{error.name} is not installed; install Slicewise with its server extra")
-    disable_created_metrics()  # type: ignore[no-untyped-call]
-    settings = Settings(uri, name, task, handler, device, max_batch_size, max_batch_wait)
+    settings = Settings(
+        uri,
+        name,
+        task=task,
+        handler=handler,
+        allow_pickle=allow_pickle,
+        trust_remote_code=trust_remote_code,
+        cache=cache,
+        stall_timeout=stall_timeout or Settings.stall_timeout,
+        device=device,
+        precision=precision,
+        compile=compiles,
+        max_batch_size=max_batch_size,
+        max_batch_wait=Settings.max_batch_wait if max_batch_wait is None else max_batch_wait,
+        latency_objective=slo_latency,
+    )
     try:
-        uvloop.run(server.serve(settings, None if host == "0.0.0.0" else host, port))
+        uvloop.run(serve_until_signalled(Model(settings), None if host == "0.0.0.0" else host, port))
     except LoadError as error:
         _exit(str(error))
     _exit()

@@ -19,8 +19,20 @@ class NotFoundError(RequestError):
     status = 404
 
 
+class TooLargeError(RequestError):
+    status = 413
+
+
 class UnavailableError(RequestError):
     status = 503
+
+
+class OutOfMemoryError(RequestError):
+    """The batch did not fit on the device, which is still usable."""
+
+
+class DeviceLostError(RequestError):
+    """CUDA will fail every later call, and only a new process can mend that."""
 
 
 def one_line(error: BaseException) -> str:

@@ -1,34 +1,80 @@
-"""The server's Prometheus metrics."""
+"""The server's Prometheus metrics.
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+They are plain numbers that only the event loop writes, turned into series at each scrape: a request makes six
+observations, and prometheus_client's locked histograms would cost more than a small model does.
+"""
 
-_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+_PREFIX = "slicewise_server_"
+_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _ROWS = tuple(2**power for power in range(11))
+
+
+class Histogram:
+    def __init__(self, bounds: tuple[float, ...] = _SECONDS) -> None:
+        self._bounds = bounds
+        self._counts = [0] * (len(bounds) + 1)
+        self._sum = 0.0
+
+    def observe(self, value: float) -> None:
+        self._counts[bisect_left(self._bounds, value)] += 1
+        self._sum += value
+
+    def export(self, family: HistogramMetricFamily, *labels: str) -> HistogramMetricFamily:
+        bounds = [*(str(float(bound)) for bound in self._bounds), "+Inf"]
+        family.add_metric(labels, list(zip(bounds, accumulate(self._counts), strict=True)), self._sum)
+        return family
 
 
 class Metrics:
     def __init__(self, model: str) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
         self._model = model
-
-        def histogram(name: str, meaning: str, buckets: tuple[float, ...] = _SECONDS) -> Histogram:
-            family = Histogram(f"slicewise_server_{name}", meaning, ["model"], buckets=buckets, registry=registry)
-            return family.labels(model)
-
-        self._requests = Counter(
-            "slicewise_server_requests_total", "Inference requests, by status.", ["model", "code"], registry=registry
-        )
-        for code in (200, 400, 500, 503):
-            self._requests.labels(model, code)
-        self._request_seconds = histogram("request_seconds", "Time to answer an inference request.")
-        self.queue_seconds = histogram("queue_seconds", "How long the oldest row of each batch waited.")
-        self.batch_seconds = histogram("batch_seconds", "Time in the model, per batch.")
-        self.batch_rows = histogram("batch_rows", "Rows per batch.", _ROWS)
-        self.queued_rows = Gauge(
-            "slicewise_server_queued_rows", "Rows waiting for the model.", ["model"], registry=registry
-        ).labels(model)
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self._statuses = Counter(dict.fromkeys((200, 400, 500, 503), 0))
+        self._request_seconds = Histogram()
+        self.decode, self.prepare, self.queue = Histogram(), Histogram(), Histogram()
+        self.model, self.finish, self.encode = Histogram(), Histogram(), Histogram()
+        self.batch_rows = Histogram(_ROWS)
+        self.out_of_memory = 0
+        self.queued_rows: Callable[[], int] = int
+        self.gpu_memory: Callable[[], Mapping[str, int]] = dict
 
     def answered(self, status: int, seconds: float) -> None:
-        self._requests.labels(self._model, status).inc()
+        self._statuses[status] += 1
         self._request_seconds.observe(seconds)
+
+    def exposition(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        model = self._model
+
+        def histogram(name: str, meaning: str, *labels: str) -> HistogramMetricFamily:
+            return HistogramMetricFamily(_PREFIX + name, meaning, labels=["model", *labels])
+
+        yield self._request_seconds.export(histogram("request_seconds", "Time to answer a request."), model)
+        yield self.batch_rows.export(histogram("batch_rows", "Rows per batch."), model)
+        stages = histogram("stage_seconds", "Time in each stage; for the model, per batch.", "stage")
+        for stage in ("decode", "prepare", "queue", "model", "finish", "encode"):
+            getattr(self, stage).export(stages, model, stage)
+        yield stages
+
+        for kind, name, meaning, label, values in (
+            (CounterMetricFamily, "requests", "Inference requests, by HTTP status.", ["code"], self._statuses),
+            (CounterMetricFamily, "out_of_memory", "Batches that did not fit.", [], {"": self.out_of_memory}),
+            (GaugeMetricFamily, "queued_rows", "Rows waiting for the model.", [], {"": self.queued_rows()}),
+            (GaugeMetricFamily, "gpu_memory_bytes", "GPU memory, as torch sees it.", ["kind"], self.gpu_memory()),
+        ):
+            family = kind(_PREFIX + name, meaning, labels=["model", *label])
+            for key, value in values.items():
+                family.add_metric([model, str(key)], value)
+            yield family

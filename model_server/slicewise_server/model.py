@@ -2,93 +2,171 @@
 
 import asyncio
 import logging
-import threading
-from concurrent.futures import Future, ThreadPoolExecutor
-
-import numpy as np
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from enum import StrEnum
+from time import monotonic
 
 from slicewise_server import storage, tensors
-from slicewise_server.errors import BadRequestError, LoadError, RequestError, UnavailableError, one_line
+from slicewise_server.errors import (
+    BadRequestError,
+    DeviceLostError,
+    LoadError,
+    NotFoundError,
+    OutOfMemoryError,
+    RequestError,
+    UnavailableError,
+    one_line,
+)
 from slicewise_server.metrics import Metrics
+from slicewise_server.scheduling.admission import Admission
 from slicewise_server.scheduling.batcher import Batcher
+from slicewise_server.scheduling.placement import Placement
+from slicewise_server.scheduling.selection import Ceilings
+from slicewise_server.scheduling.worker import Worker
 from slicewise_server.settings import Settings
-from slicewise_server.tasks.task import Task
+from slicewise_server.storage.fingerprint import fingerprint
+from slicewise_server.tasks.task import Parameters, Task
 from slicewise_server.tensors import Tensors
 
 log = logging.getLogger(__name__)
 
-MAX_ROWS_PER_REQUEST = 1024
+VERSION = "1"
+_LARGEST_REQUESTS_QUEUED = 4
+
+
+class Phase(StrEnum):
+    DOWNLOADING = "Downloading"
+    LOADING = "Loading"
+    WARMING = "Warming"
+    READY = "Ready"
+
+
+@dataclass(slots=True)
+class Answer:
+    outputs: Tensors
+    size: int
+    """The request's size as the model saw it; for text, its tokens."""
 
 
 class Model:
+    _task: Task
+    _batcher: Batcher
+    _admission: Admission
+
     def __init__(self, settings: Settings) -> None:
         self.name = settings.name
         self.metrics = Metrics(settings.name)
-        self.ready = False
+        self.phase = Phase.DOWNLOADING
+        self.note = ""
+        self.weights: str | None = None
+        self.when_ready: Callable[[], None] = lambda: None
         self._settings = settings
-        self._task: Task | None = None
-        self._helper = ThreadPoolExecutor(1, thread_name_prefix="prepare")
-        self._batcher = Batcher(
-            lambda payloads: self.task.run(payloads), settings.max_batch_size, settings.max_batch_wait, self.metrics
-        )
+        # The model is loaded on the thread that will run it, since CUDA graphs belong to a thread.
+        self._runner, self._helper = Worker("model"), Worker("prepare")
+        self._ceilings = Ceilings(settings.max_batch_size, objective=settings.latency_objective)
+
+    @property
+    def ready(self) -> bool:
+        return self.phase is Phase.READY
 
     @property
     def task(self) -> Task:
-        if self._task is None:
-            raise UnavailableError(f"model {self.name!r} is still loading")
+        if self.phase is not Phase.READY:
+            raise UnavailableError(f"model {self.name!r} is still {self.phase.lower()}")
         return self._task
 
+    def require(self, name: str, version: str = "") -> None:
+        if name != self.name:
+            raise NotFoundError(f"there is no model {name!r}; this server has {self.name!r}")
+        if version and version != VERSION:
+            raise NotFoundError(f"model {name!r} has only version {VERSION}")
+
+    def aim_for(self, objective: float | None) -> None:
+        """The router states the objective with each request, so that changing it restarts no pod."""
+        self._ceilings.objective = objective or self._settings.latency_objective
+
     async def serve(self) -> None:
-        """Loads and warms up, then runs batches until cancelled. Raises LoadError if it never gets ready."""
-        batches = asyncio.create_task(self._batcher.serve())
+        """Loads and warms up, then runs batches until cancelled. Raises LoadError if it cannot, or can no longer."""
         try:
             await self._start()
-            await batches
+            await self._batcher.serve()
+        except (LoadError, DeviceLostError) as error:
+            raise LoadError(str(error)) from error
+        except Exception as error:
+            log.exception("%s failed", self.phase.lower())
+            raise LoadError(f"{self.phase.lower()} the model failed: {one_line(error)}") from error
         finally:
-            batches.cancel()
+            self._runner.close()
+            self._helper.close()
 
-    async def infer(self, inputs: Tensors) -> Tensors:
-        task, loop = self.task, asyncio.get_running_loop()
-        tensors.check(inputs, task.inputs)
-        if (rows := tensors.count_rows(inputs)) > MAX_ROWS_PER_REQUEST:
-            raise BadRequestError(f"a request may have {MAX_ROWS_PER_REQUEST} rows, not {rows}")
-        with self._batcher.reserve(rows):
-            pieces = await loop.run_in_executor(self._helper, task.prepare, inputs, self._settings.max_batch_size)
+    async def infer(self, inputs: Tensors, parameters: Parameters) -> Answer:
+        task, entered, abandoned = self.task, monotonic(), False
+        if (rows := task.check(inputs)) > task.max_request_rows:
+            raise BadRequestError(f"input {next(iter(inputs))!r} may have {task.max_request_rows} rows, not {rows}")
+        self._admission.enter(rows, self._batcher.seconds_per_row, entered)
+        try:
+            answer = await self._compute(inputs, parameters, self._ceilings.rows)
+        except asyncio.CancelledError:
+            abandoned = True
+            raise
+        finally:
+            self._admission.leave(rows, entered, monotonic(), abandoned=abandoned)
+        if broken := tensors.first_not_finite(answer.outputs):
+            if cause := tensors.first_not_finite(inputs):
+                raise BadRequestError(f"input {cause!r} holds NaN or infinity, and so would the answer")
+            raise RequestError(f"the model's output {broken!r} holds NaN or infinity")
+        return answer
+
+    async def _compute(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> Answer:
+        task, started = self._task, monotonic()
+        if task.prepares_slowly:
+            pieces = await self._helper.call(task.prepare, inputs, parameters, max_rows)
+        else:
+            pieces = task.prepare(inputs, parameters, max_rows)
+        self.metrics.prepare.observe(monotonic() - started)
+        try:
             results = await self._batcher.submit(pieces)
-            outputs = await loop.run_in_executor(self._helper, task.finish, results)
-        for name, array in outputs.items():
-            if array.dtype.kind == "f" and not np.isfinite(array).all():
-                raise RequestError(f"the model's output {name!r} holds NaN or infinity")
-        return outputs
+        except OutOfMemoryError:
+            # The batcher splits batches, but only the task can split a piece.
+            if min(max_rows, largest := max(piece.rows for piece in pieces)) == 1:
+                raise
+            return await self._compute(inputs, parameters, largest // 2)
+        started = monotonic()
+        outputs = await self._helper.call(task.finish, results) if task.finishes_slowly else task.finish(results)
+        self.metrics.finish.observe(monotonic() - started)
+        return Answer(outputs, sum([piece.length for piece in pieces]))
 
     async def _start(self) -> None:
-        loaded: Future[Task] = Future()
-        loaded.set_running_or_notify_cancel()
-        # A daemon thread, so that SIGTERM need not wait for a download.
-        threading.Thread(target=self._load, args=(loaded,), daemon=True).start()
-        try:
-            self._task = await asyncio.wrap_future(loaded)
-            if example := self.task.example():
-                await self.infer(example)
-        except LoadError:
-            raise
-        except Exception as error:
-            log.exception("loading failed")
-            raise LoadError(f"cannot load {self._settings.uri}: {one_line(error)}") from error
-        self.ready = True
-        log.info("model %r is ready", self.name)
+        task, is_bound_to_thread = await self._runner.call(self._load)
+        self._task = task
+        self.phase = Phase.WARMING
+        self._ceilings.rows = min(self._ceilings.rows, task.max_batch_rows or self._ceilings.rows)
+        self._admission = Admission(_LARGEST_REQUESTS_QUEUED * task.max_request_rows)
+        placement = Placement(task.run, self._runner, may_move=not is_bound_to_thread)
+        self._batcher = Batcher(placement, self._ceilings, self._settings.max_batch_wait, self.metrics)
+        await self._batcher.warm_up(await self._helper.call(list, task.examples()))
+        self.when_ready()
+        self.phase = Phase.READY
+        log.info("model %r is ready, with the weights %s", self.name, self.weights)
 
-    def _load(self, loaded: Future[Task]) -> None:
-        try:
-            # Imported here, so that the server answers its probes while torch loads.
-            from slicewise_server.engines.device import select
-            from slicewise_server.tasks.loading import load_task
+    def _load(self) -> tuple[Task, bool]:
+        # Imported here, so that the server answers its probes while torch loads.
+        from slicewise_server.engines.torch_engine import Engine
+        from slicewise_server.tasks.loading import load_task
 
-            device = select(self._settings.device)
-            folder = storage.fetch(self._settings.uri, everything=self._settings.handler is not None)
-            log.info("loading %s on %s", folder, device)
-            loaded.set_result(load_task(folder, self._settings, device))
-        except SystemExit as stop:
-            loaded.set_exception(LoadError(f"the handler called exit({stop.code!r})"))
-        except Exception as error:
-            loaded.set_exception(error)
+        engine = Engine.create(self._settings)
+        self.metrics.gpu_memory = engine.memory
+        weights = storage.fetch(self._settings, self._remark)
+        self.phase, self.note = Phase.LOADING, ""
+        log.info("loading %s on %s", weights.path, engine.device)
+        with ThreadPoolExecutor(1) as aside:
+            version = aside.submit(lambda: weights.version or fingerprint(weights.path))
+            task = load_task(weights.path, self._settings, engine)
+            self.weights = version.result()
+        return task, engine.device.type != "cpu" or engine.compiles
+
+    def _remark(self, note: str) -> None:
+        log.warning("%s", note)
+        self.note = note

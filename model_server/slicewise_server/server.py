@@ -1,38 +1,46 @@
-"""The server's life: listen, load, serve, and on SIGTERM answer what has been accepted."""
+"""The server's life: listen, load, serve, and when told to stop, answer what has been accepted."""
 
 import asyncio
+import gc
 import logging
+import secrets
 import signal
+import sys
+import tempfile
 
-from aiohttp import web
-
-from slicewise_server.errors import LoadError
+from slicewise_server import limits
 from slicewise_server.model import Model
+from slicewise_server.protocols import v2_grpc
+from slicewise_server.protocols.http.listener import listening
 from slicewise_server.protocols.rest import Routes
-from slicewise_server.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_DRAIN_SECONDS = 60
 
-
-async def serve(settings: Settings, host: str | None, port: int) -> None:
-    model, stop = Model(settings), asyncio.Event()
+async def serve_until_signalled(model: Model, host: str | None, port: int) -> None:
+    stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    runner = web.AppRunner(
-        Routes(model).application(), access_log=None, handler_cancellation=True, shutdown_timeout=_DRAIN_SECONDS
-    )
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port, backlog=1024).start()
-    except OSError as error:
-        raise LoadError(f"cannot listen on port {port}: {error.strerror}") from error
-    log.info("listening on %s:%d", host or "*", port)
+    # Otherwise every full collection walks the millions of objects that torch and transformers are made of.
+    model.when_ready = gc.freeze
+    await serve(model, host, port, stop)
 
+
+async def serve(model: Model, host: str | None, port: int, stop: asyncio.Event) -> None:
+    name = f"slicewise-{secrets.token_hex(8)}"
+    # Linux's abstract sockets need no writable folder, and leave nothing behind.
+    grpc_socket = f"\0{name}" if sys.platform == "linux" else f"{tempfile.gettempdir()}/{name}"
+    grpc_server = v2_grpc.create_server(model, grpc_socket)
+    await grpc_server.start()
     serving = asyncio.create_task(model.serve())
     serving.add_done_callback(lambda _: stop.set())
-    await stop.wait()
-    await runner.cleanup()
-    if not serving.cancel():
-        serving.result()
+    try:
+        async with listening(Routes(model).handle, grpc_socket, host, port) as listener:
+            log.info("listening on %s:%d", host or "*", port)
+            await stop.wait()
+            if serving.done():
+                serving.result()
+            await asyncio.gather(listener.drain(), grpc_server.stop(limits.DRAIN_SECONDS))
+    finally:
+        serving.cancel()
+        await grpc_server.stop(None)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
 
 class Device(StrEnum):
@@ -10,16 +11,37 @@ class Device(StrEnum):
     CUDA = "cuda"
 
 
+class Precision(StrEnum):
+    FP32 = "fp32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+
+
 class TaskName(StrEnum):
+    """The built-in tasks. The name of any other transformers pipeline is a task too."""
+
     TEXT_CLASSIFICATION = "text-classification"
+    TOKEN_CLASSIFICATION = "token-classification"
+    EMBEDDING = "embedding"
+    RERANKING = "reranking"
+    IMAGE_CLASSIFICATION = "image-classification"
+    TENSOR = "tensor"
+    PIPELINE = "pipeline"
 
 
 @dataclass(frozen=True)
 class Settings:
     uri: str
     name: str
-    task: TaskName | None = None
+    task: str | None = None
     handler: str | None = None
+    allow_pickle: bool = False
+    trust_remote_code: bool = False
+    cache: Path | None = None
+    stall_timeout: float = 30
     device: Device = Device.AUTO
+    precision: Precision | None = None
+    compile: bool = False
     max_batch_size: int = 32
     max_batch_wait: float = 0.002
+    latency_objective: float | None = None

@@ -1,6 +1,6 @@
 """Tensors as protocols and tasks exchange them: NumPy arrays, with BYTES as arrays of `bytes` objects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,9 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
 
+# The name of an input that came without one, as KServe v1 allows.
+UNNAMED = "input"
+
 
 @dataclass(frozen=True)
 class TensorSpec:
@@ -29,39 +32,75 @@ class TensorSpec:
     name: str
     datatype: str
     shape: Sequence[int]
+    bounds: range | None = None
+    """The values allowed. On a GPU, an index out of range would break the device for every later request."""
+    optional: bool = False
+    holds_json: bool = False
 
-    def fits(self, shape: Sequence[int]) -> bool:
-        sizes = zip(self.shape, shape, strict=False)
+    def check(self, array: Array) -> None:
+        name, shape = self.name, array.shape
+        if array.dtype != DTYPES[self.datatype]:
+            raise BadRequestError(f"input {name!r} must be {self.datatype}, not {DATATYPES[array.dtype]}")
         # Triton's clients send a list of strings as a column.
-        is_column = self.datatype == "BYTES" and len(self.shape) == 1 and list(shape[1:]) == [1]
-        return (is_column or len(shape) == len(self.shape)) and all(want in (-1, got) for want, got in sizes)
+        is_column = self.datatype == "BYTES" and len(self.shape) == 1 and shape[1:] == (1,)
+        fits = is_column or len(shape) == len(self.shape)
+        for wanted, size in zip(self.shape, shape, strict=False):
+            fits = fits and wanted in (-1, size)
+        if not fits:
+            raise BadRequestError(f"input {name!r} must have shape {list(self.shape)}, not {list(shape)}")
+        if self.bounds and array.size and (array.min() < self.bounds.start or array.max() >= self.bounds.stop):
+            raise BadRequestError(f"input {name!r} must be from {self.bounds.start} to {self.bounds.stop - 1}")
 
 
-def strings(values: Sequence[str | bytes]) -> Array:
-    array = np.empty(len(values), dtype=object)
-    array[:] = [value.encode() if isinstance(value, str) else value for value in values]
-    return array
+def objects(values: Sequence[Any]) -> Array:
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def strings(values: Iterable[str | bytes]) -> Array:
+    return objects([value.encode() if isinstance(value, str) else value for value in values])
+
+
+def texts(inputs: Tensors, name: str) -> list[str]:
+    try:
+        return [value.decode() for value in inputs[name].flat]
+    except UnicodeDecodeError as error:
+        raise BadRequestError(f"input {name!r} is not UTF-8: {error}") from None
 
 
 def check(inputs: Tensors, specs: Sequence[TensorSpec]) -> None:
     """A model that declares no inputs takes any."""
-    expected = [spec.name for spec in specs]
-    if specs and (unknown := [name for name in inputs if name not in expected]):
-        raise BadRequestError(f"unknown input {unknown[0]!r}; the model takes {', '.join(expected)}")
+    known = [spec.name for spec in specs]
+    for name in inputs if specs else ():
+        if name not in known:
+            raise BadRequestError(f"unknown input {name!r}; the model takes {', '.join(known)}")
     for spec in specs:
-        if (array := inputs.get(spec.name)) is None:
+        if spec.name in inputs:
+            spec.check(inputs[spec.name])
+        elif not spec.optional:
             raise BadRequestError(f"input {spec.name!r} is missing")
-        if DATATYPES[array.dtype] != spec.datatype:
-            raise BadRequestError(f"input {spec.name!r} must be {spec.datatype}, not {DATATYPES[array.dtype]}")
-        if not spec.fits(array.shape):
-            raise BadRequestError(f"input {spec.name!r} must have shape {list(spec.shape)}, not {list(array.shape)}")
 
 
 def count_rows(inputs: Tensors) -> int:
-    counts = {name: len(array) if array.ndim else 0 for name, array in inputs.items()}
-    for name, count in counts.items():
-        if not count:
+    rows = 0
+    for name, array in inputs.items():
+        if not array.ndim or not array.size:
             raise BadRequestError(f"input {name!r} has no rows; the first dimension counts them")
-    if len(set(counts.values())) != 1:
-        raise BadRequestError(f"all inputs must have the same number of rows, not {counts}")
-    return next(iter(counts.values()))
+        if rows and len(array) != rows:
+            raise BadRequestError(f"input {name!r} has {len(array)} rows, but the one before it has {rows}")
+        rows = len(array)
+    return rows
+
+
+def first_not_finite(tensors: Tensors) -> str | None:
+    for name, array in tensors.items():
+        if array.dtype.kind == "f" and np.count_nonzero(np.isfinite(array)) != array.size:
+            return name
+    return None
+
+
+def join(parts: Sequence[Tensors]) -> Tensors:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def cut(tensors: Tensors, start: int, end: int) -> Tensors:
+    return {name: array[start:end] for name, array in tensors.items()}

@@ -1,11 +1,16 @@
 """The operator and the model server share no code. This is what they must agree on."""
 
 import urllib3
+from transformers.pipelines import SUPPORTED_TASKS
 
+from slicewise.api import names
 from slicewise.api.service import Metadata
 from slicewise.api.template import Model
+from slicewise.clients.pods import PHASES
 from slicewise.manifests import model
 from slicewise.router import admission
+from slicewise_server import limits
+from slicewise_server.model import Phase
 from slicewise_server.protocols import rest
 from slicewise_server.settings import TaskName
 from tests.support.servers import server_process, write_handler
@@ -14,12 +19,15 @@ from tests.support.world import World
 
 def container(folder, **spec):
     written = write_handler(folder, "def predict(self, inputs):\n    return inputs")
+    written |= {"allowPickle": True, "trustRemoteCode": True, "cache": {"claimName": "weights"}}
     deployment = model.deployment(Metadata(name="slicewise"), World(model=written, **spec).stable)
     return deployment["spec"]["template"]["spec"]["containers"][0]
 
 
 def test_the_server_takes_a_pods_arguments_and_answers_its_probes_despite_service_links(tmp_path):
-    rendered = container(tmp_path, server={"batching": {"maxSize": 4, "maxWait": "1m0.5s"}})
+    rendered = container(
+        tmp_path, server={"precision": "bf16", "compile": True, "batching": {"maxSize": 4, "maxWait": "1m0.5s"}}
+    )
     links = dict.fromkeys(("SLICEWISE_PORT", "SLICEWISE_SERVER_PORT", "PORT"), "tcp://192.0.2.1:80")
     with server_process(*rendered["args"], **links) as (_, url):
         paths = [rendered[probe]["httpGet"]["path"] for probe in ("startupProbe", "readinessProbe", "livenessProbe")]
@@ -35,10 +43,15 @@ def test_a_pod_that_asked_for_a_slice_refuses_to_serve_without_cuda(tmp_path):
         assert process.stderr.read().endswith("refusing to serve on the CPU\n")
 
 
-def test_the_crd_offers_exactly_the_servers_tasks():
+def test_the_crd_offers_only_tasks_that_the_server_has():
     task = Model.model_json_schema()["properties"]["task"]["anyOf"][0]
-    assert set(task.get("enum", [task.get("const")])) == set(TaskName)
+    assert set(TaskName) <= set(task["enum"]) <= {*TaskName, *SUPPORTED_TASKS}
 
 
 def test_the_router_lets_through_what_the_server_accepts():
-    assert admission.MAX_BODY_BYTES == rest.MAX_BODY_BYTES
+    assert admission.MAX_BODY_BYTES == limits.MAX_BODY_BYTES
+
+
+def test_both_sides_name_the_objective_the_state_and_its_phases_alike():
+    assert (names.OBJECTIVE_HEADER.lower().encode(), names.STATE_PATH) == (rest.OBJECTIVE_HEADER, rest.STATE_PATH)
+    assert tuple(Phase) == PHASES

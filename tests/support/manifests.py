@@ -15,6 +15,11 @@ VALID = {
     "longest name": manifest("a" * 63),
     "dotted name": manifest("a.b"),
     "nulls": manifest(gpu=None, scaling={"minReplicas": None}, pod={"labels": {"a": None}}),
+    **{
+        uri: manifest(model={"uri": uri})
+        for uri in ("s3://b/k", "gs://b", "https://h/m.zip?s=1", "pvc://c", "pvc://c/p")
+    },
+    "an objective": manifest(slo={"latency": "200ms", "percentile": 99.9}, server={"compile": False}),
     "whole float": manifest(replicas=3.0),
     "minimum above the default maximum": manifest(scaling={"minReplicas": 20}),
     "replicas beside scaling": manifest(replicas=0, scaling={"maxReplicas": 2}),
@@ -30,6 +35,9 @@ INVALID = {
     "no spec": ({key: value for key, value in manifest().items() if key != "spec"}, "spec"),
     "no uri": (manifest(model={}), "spec.model.uri"),
     "unknown scheme": (manifest(model={"uri": "ftp://host/model"}), "spec.model.uri"),
+    "claim in capitals": (manifest(model={"uri": "pvc://Claim/path"}), "spec.model.uri"),
+    "switch as text": (manifest(server={"compile": "true"}), "spec.server.compile"),
+    "objective with no latency": (manifest(slo={"percentile": 99}), "spec.slo.latency"),
     "relative file": (manifest(model={"uri": "file://model"}), "spec.model.uri"),
     "unknown task": (manifest(model={"uri": "hf://a/b", "task": "telepathy"}), "spec.model.task"),
     "handler with no class": (manifest(model={"uri": "hf://a/b", "handler": "h.py"}), "spec.model.handler"),

@@ -10,9 +10,9 @@ import aiohttp
 import urllib3
 
 from slicewise_server.model import Model
-from slicewise_server.protocols.rest import Routes
+from slicewise_server.server import serve
 from slicewise_server.settings import Settings
-from tests.support.http import free_port, serving
+from tests.support.http import free_port, outputs, tensor
 from tests.support.paths import SCRIPTS
 from tests.support.waiting import eventually, until
 
@@ -34,31 +34,54 @@ def write_handler(folder, body):
     return {"uri": f"file://{folder}", "handler": "handler.py:Model"}
 
 
-class Served:
-    def __init__(self, model, session):
-        self.model, self.session = model, session
+def tiny_model(folder, architecture="BertForSequenceClassification", **config):
+    """A real architecture with few, random weights."""
+    import transformers
 
-    async def post(self, body):
-        async with self.session.post("/v2/models/m/infer", json=body) as response:
+    transformers.set_seed(1)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    model = getattr(transformers, architecture)(transformers.BertConfig(initializer_range=0.5, **sizes, **config))
+    model.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(SST2).save_pretrained(folder)
+    return str(folder)
+
+
+class Served:
+    def __init__(self, model, port, session):
+        self.model, self.port, self.session = model, port, session
+
+    async def post(self, body, path="/v2/models/m/infer"):
+        async with self.session.post(path, json=body) as response:
             return response.status, await response.json()
 
     async def get(self, path):
         async with self.session.get(path) as response:
             return response.status, await response.json()
 
+    async def together_and_apart(self, rows, name="text", **fields):
+        """The outputs for all rows in one request, and for one request each, sent at once."""
+
+        async def ask(some):
+            status, reply = await self.post({"inputs": [tensor(name, "BYTES", [len(some)], some)], **fields})
+            assert status == 200, reply
+            return outputs(reply)
+
+        together, apart = await ask(rows), await asyncio.gather(*(ask([row]) for row in rows))
+        return together, {output: [value for each in apart for value in each[output]] for output in together}
+
 
 @asynccontextmanager
 async def served(**settings):
-    model = Model(Settings(name="m", **settings))
-    running = asyncio.create_task(model.serve())
+    model, port, stop = Model(Settings(name="m", **settings)), free_port(), asyncio.Event()
+    running = asyncio.create_task(serve(model, "127.0.0.1", port, stop))
     try:
-        await eventually(lambda: model.ready or running.done(), seconds=300)
-        if running.done():
-            running.result()
-        async with serving(Routes(model).application()) as url, aiohttp.ClientSession(url) as session:
-            yield Served(model, session)
+        await eventually(lambda: model.ready or running.done(), seconds=500)
+        if not running.done():
+            async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:
+                yield Served(model, port, session)
     finally:
-        running.cancel()
+        stop.set()
+        await running
 
 
 def is_ready(url):

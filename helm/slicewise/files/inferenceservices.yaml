@@ -62,14 +62,35 @@ spec:
                 description: The model to serve.
                 properties:
                   uri:
-                    description: 'Where the model is: hf://org/name[@revision], or file:///folder inside the pod.'
+                    description: 'Where the model is: hf://org/name[@revision], s3://, gs://, https://, pvc://claim/path or
+                      file:///path.'
                     maxLength: 2048
                     type: string
                   task:
-                    type: string
-                    description: What the model does. By default this is read from the model.
                     enum:
                     - text-classification
+                    - token-classification
+                    - embedding
+                    - reranking
+                    - image-classification
+                    - tensor
+                    - pipeline
+                    - audio-classification
+                    - automatic-speech-recognition
+                    - depth-estimation
+                    - fill-mask
+                    - image-feature-extraction
+                    - image-segmentation
+                    - image-text-to-text
+                    - object-detection
+                    - text-generation
+                    - text-to-audio
+                    - zero-shot-audio-classification
+                    - zero-shot-classification
+                    - zero-shot-image-classification
+                    - zero-shot-object-detection
+                    type: string
+                    description: What the model does. By default this is read from the model.
                   handler:
                     maxLength: 256
                     pattern: ^[A-Za-z0-9_./-]+\.py:[A-Za-z_]\w*$
@@ -81,19 +102,52 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                     description: A Secret whose keys become environment variables for the download, such as HF_TOKEN.
+                  cache:
+                    description: A volume for downloads. Any number of pods and services may share one, and a warm start needs
+                      no network.
+                    properties:
+                      claimName:
+                        description: A PersistentVolumeClaim; ReadWriteMany, if the pods may be on several nodes.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - claimName
+                    type: object
+                  allowPickle:
+                    type: boolean
+                    description: Load pickled weights, which can run code.
+                  trustRemoteCode:
+                    type: boolean
+                    description: Run the Python that comes with a transformers model.
                 required:
                 - uri
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .uri
-                  message: must be hf://org/name[@revision] or file:///absolute/path
-                  rule: self.uri.startsWith('hf://') || self.uri.startsWith('file:///')
+                  message: must be hf://org/name[@revision], s3://, gs://, https://, pvc://claim/path or file:///absolute/path
+                  rule: self.uri.matches('^(hf://[^/]|s3://[^/]|gs://[^/]|https?://[^/]|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/|$)|file:///)')
                 - fieldPath: .handler
                   message: 'set task or handler, not both: a handler replaces the built-in task'
                   rule: '!(has(self.task) && has(self.handler))'
               server:
                 description: How the model server runs the model.
                 properties:
+                  precision:
+                    enum:
+                    - fp32
+                    - fp16
+                    - bf16
+                    type: string
+                    description: The precision to compute in. By default, that in which the weights are stored.
+                  compile:
+                    type: boolean
+                    description: Use torch.compile and, on a GPU, CUDA graphs. The pods start more slowly.
+                  startupTimeout:
+                    maxLength: 32
+                    pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                    description: How long a pod may take to download, load and warm up before it is restarted. Default 30m.
                   batching:
                     description: Ceilings for dynamic batching. The server adapts below them.
                     properties:
@@ -223,6 +277,23 @@ spec:
                     description: Further annotations for the pods.
                     type: object
                 type: object
+              slo:
+                description: The latency objective. Changing it restarts no pod.
+                properties:
+                  latency:
+                    description: Batches are kept short enough for a request to be answered within this.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  percentile:
+                    default: 95
+                    description: The percentile of latency at which a canary is compared with stable.
+                    maximum: 99.99
+                    minimum: 50
+                    type: number
+                required:
+                - latency
+                type: object
               replicas:
                 maximum: 1000
                 minimum: 0
@@ -328,7 +399,7 @@ spec:
                         type: number
                       maxSlowdown:
                         default: 0.2
-                        description: 'The most that the 95th percentile of latency may rise: 0.2 is 20%.'
+                        description: 'The most that latency at slo.percentile may rise: 0.2 is 20%.'
                         minimum: 0
                         type: number
                     type: object
@@ -379,14 +450,35 @@ spec:
                           description: The model to serve.
                           properties:
                             uri:
-                              description: 'Where the model is: hf://org/name[@revision], or file:///folder inside the pod.'
+                              description: 'Where the model is: hf://org/name[@revision], s3://, gs://, https://, pvc://claim/path
+                                or file:///path.'
                               maxLength: 2048
                               type: string
                             task:
-                              type: string
-                              description: What the model does. By default this is read from the model.
                               enum:
                               - text-classification
+                              - token-classification
+                              - embedding
+                              - reranking
+                              - image-classification
+                              - tensor
+                              - pipeline
+                              - audio-classification
+                              - automatic-speech-recognition
+                              - depth-estimation
+                              - fill-mask
+                              - image-feature-extraction
+                              - image-segmentation
+                              - image-text-to-text
+                              - object-detection
+                              - text-generation
+                              - text-to-audio
+                              - zero-shot-audio-classification
+                              - zero-shot-classification
+                              - zero-shot-image-classification
+                              - zero-shot-object-detection
+                              type: string
+                              description: What the model does. By default this is read from the model.
                             handler:
                               maxLength: 256
                               pattern: ^[A-Za-z0-9_./-]+\.py:[A-Za-z_]\w*$
@@ -398,19 +490,53 @@ spec:
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                               description: A Secret whose keys become environment variables for the download, such as HF_TOKEN.
+                            cache:
+                              description: A volume for downloads. Any number of pods and services may share one, and a warm
+                                start needs no network.
+                              properties:
+                                claimName:
+                                  description: A PersistentVolumeClaim; ReadWriteMany, if the pods may be on several nodes.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - claimName
+                              type: object
+                            allowPickle:
+                              type: boolean
+                              description: Load pickled weights, which can run code.
+                            trustRemoteCode:
+                              type: boolean
+                              description: Run the Python that comes with a transformers model.
                           required:
                           - uri
                           type: object
                           x-kubernetes-validations:
                           - fieldPath: .uri
-                            message: must be hf://org/name[@revision] or file:///absolute/path
-                            rule: self.uri.startsWith('hf://') || self.uri.startsWith('file:///')
+                            message: must be hf://org/name[@revision], s3://, gs://, https://, pvc://claim/path or file:///absolute/path
+                            rule: self.uri.matches('^(hf://[^/]|s3://[^/]|gs://[^/]|https?://[^/]|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/|$)|file:///)')
                           - fieldPath: .handler
                             message: 'set task or handler, not both: a handler replaces the built-in task'
                             rule: '!(has(self.task) && has(self.handler))'
                         server:
                           description: How the model server runs the model.
                           properties:
+                            precision:
+                              enum:
+                              - fp32
+                              - fp16
+                              - bf16
+                              type: string
+                              description: The precision to compute in. By default, that in which the weights are stored.
+                            compile:
+                              type: boolean
+                              description: Use torch.compile and, on a GPU, CUDA graphs. The pods start more slowly.
+                            startupTimeout:
+                              maxLength: 32
+                              pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                              type: string
+                              description: How long a pod may take to download, load and warm up before it is restarted. Default
+                                30m.
                             batching:
                               description: Ceilings for dynamic batching. The server adapts below them.
                               properties:
@@ -486,7 +612,7 @@ spec:
                   description: One aspect of the service's state.
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled or ScalingActive.
+                      description: Ready, Reconciling, Stalled, ScalingActive or MixedWeights.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -568,6 +694,12 @@ spec:
                       default: false
                       description: Whether it has ever had a ready pod.
                       type: boolean
+                    weights:
+                      description: 'What its pods loaded: a commit of the Hub, or a digest of the files. There should be only
+                        one.'
+                      items:
+                        type: string
+                      type: array
                     image:
                       description: The server's image, fixed when the revision was made, so that an upgrade restarts no model.
                       type: string

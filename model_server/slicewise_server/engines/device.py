@@ -1,7 +1,8 @@
-"""Choosing the torch device, and moving tensors to it."""
+"""Choosing the torch device."""
 
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -9,12 +10,12 @@ import torch
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import Device
 
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-
 
 def select(wanted: Device) -> torch.device:
     """A GPU that was asked for and is not there is an error: on the CPU the model would only seem to work."""
-    _limit_threads()
+    # torch counts the node's cores. With more threads than its quota, a container is throttled mid-batch.
+    if "OMP_NUM_THREADS" not in os.environ and (cores := cpu_limit()):
+        torch.set_num_threads(min(torch.get_num_threads(), cores))
     if wanted is not Device.CPU and torch.cuda.is_available():
         return torch.device("cuda")
     if wanted is Device.CUDA:
@@ -23,14 +24,11 @@ def select(wanted: Device) -> torch.device:
     return torch.device("cpu")
 
 
-def move(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
-
-
-def _limit_threads() -> None:
-    """torch counts the node's cores. With more threads than its quota, a container is throttled mid-batch."""
-    if "OMP_NUM_THREADS" in os.environ or not _CPU_QUOTA.exists():
-        return
-    quota, period = _CPU_QUOTA.read_text().split()
-    if quota != "max":
-        torch.set_num_threads(min(torch.get_num_threads(), math.ceil(int(quota) / int(period))))
+def cpu_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
+    """The whole cores that the container may use, under cgroup v2 or v1."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((cgroup / name).read_text() for name in files).split())
+            if quota > 0:
+                return max(1, math.floor(quota / period))
+    return None

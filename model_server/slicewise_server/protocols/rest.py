@@ -1,91 +1,91 @@
 """The HTTP routes."""
 
-import logging
-import time
-from dataclasses import asdict, dataclass
-from importlib.metadata import version
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from urllib.parse import unquote_to_bytes
 
-import orjson
-from aiohttp import web
-from aiohttp.typedefs import Handler
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from slicewise_server.errors import BadRequestError, NotFoundError, RequestError, one_line
-from slicewise_server.model import Model
-from slicewise_server.protocols import v2_json
+from slicewise_server.errors import NotFoundError, RequestError
+from slicewise_server.model import VERSION, Model
+from slicewise_server.protocols import kserve_v1, metadata, openai, openapi, v2_rest
+from slicewise_server.protocols.exchange import Decoded, exchange
+from slicewise_server.protocols.http.messages import Request, Response
 
-log = logging.getLogger(__name__)
+STATE_PATH = "/slicewise/state"
+OBJECTIVE_HEADER = b"slicewise-objective"
 
-MAX_BODY_BYTES = 32 * 2**20
-
-
-def _reply(body: object, status: int = 200) -> web.Response:
-    return web.Response(
-        body=body if isinstance(body, bytes) else orjson.dumps(body),
-        status=status,
-        headers={"Retry-After": "1"} if status == 503 else None,
-        content_type="application/json",
-    )
+_EMBEDDINGS = b"/v1/embeddings"
+_NAMES_A_MODEL = re.compile(r"/v[12]/models/([^/:]+)(?:/versions/([^/]+))?")
 
 
-@dataclass(frozen=True)
 class Routes:
-    model: Model
+    """There is one model, so every path is known from the start, and routing is one look-up."""
 
-    def application(self) -> web.Application:
-        app = web.Application(middlewares=[self._answer], client_max_size=MAX_BODY_BYTES)
-        app.router.add_post("/v2/models/{model}/infer", self._infer)
-        app.router.add_get("/v2/models/{model}", self._model_metadata)
-        app.router.add_get("/v2/models/{model}/ready", self._ready)
-        app.router.add_get("/v2/health/ready", self._ready)
-        app.router.add_get("/v2/health/live", self._live)
-        app.router.add_get("/v2", self._server_metadata)
-        app.router.add_get("/metrics", self._metrics)
-        return app
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        v1, v2 = f"/v1/models/{model.name}", f"/v2/models/{model.name}"
+        posts: dict[str, Callable[[Model, Request], Decoded[Response]]] = {
+            f"{v1}:predict": kserve_v1.decode,
+            _EMBEDDINGS.decode(): openai.decode_embeddings,
+        }
+        gets: dict[str, Callable[[], Response]] = {
+            "/": lambda: Response.json({"status": "alive"}),
+            "/v1/models": lambda: Response.json(
+                {"object": "list", "data": [openai.card(model)], "models": [model.name]}
+            ),
+            v1: partial(self._readiness, **openai.card(model)),
+            "/v2": lambda: Response.json(metadata.of_server()),
+            "/v2/models": lambda: Response.json({"models": [model.name]}),
+            "/v2/health/live": lambda: Response.json({"live": True}),
+            "/v2/health/ready": self._readiness,
+            "/metrics": lambda: Response(model.metrics.exposition(), content_type=CONTENT_TYPE_PLAIN_0_0_4.encode()),
+            STATE_PATH: lambda: Response.json({"phase": model.phase, "note": model.note, "weights": model.weights}),
+            "/openapi.json": lambda: Response.json(openapi.document(model)),
+            "/docs": lambda: openapi.PAGE,
+            **{f"/docs/{name}": partial(openapi.asset, name) for name in openapi.ASSETS},
+        }
+        for base in (v2, f"{v2}/versions/{VERSION}"):
+            posts[f"{base}/infer"] = v2_rest.decode
+            gets[base] = lambda: Response.json(metadata.of_model(model))
+            gets[f"{base}/config"] = lambda: Response.json(metadata.triton_config(model))
+            gets[f"{base}/ready"] = self._readiness
+        self._posts = {path.encode(): decode for path, decode in posts.items()}
+        self._gets = {path.encode(): respond for path, respond in gets.items()}
 
-    @web.middleware
-    async def _answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        started = time.monotonic()
+    async def handle(self, request: Request) -> Response:
+        model, path = self._model, request.path
+        if path not in self._posts:
+            path = unquote_to_bytes(path).rstrip(b"/") or b"/"
         try:
-            if (name := request.match_info.get("model", self.model.name)) != self.model.name:
-                raise NotFoundError(f"there is no model {name!r}; this server has {self.model.name!r}")
-            response = await handler(request)
+            if request.method == b"POST" and (decode := self._posts.get(path)):
+                stated = request.headers.get(OBJECTIVE_HEADER)
+                model.aim_for(_seconds(stated) if stated else None)
+                return await exchange(model, partial(decode, model, request))
+            if request.method in (b"GET", b"HEAD") and path in self._gets:
+                return self._gets[path]()
+            return self._no_route(request.method.decode(), path)
         except RequestError as error:
-            response = _reply({"error": str(error)}, error.status)
-        except web.HTTPRequestEntityTooLarge:
-            response = _reply({"error": f"the request body is over the limit of {MAX_BODY_BYTES // 2**20} MiB"}, 413)
-        except web.HTTPClientError as error:
-            response = _reply({"error": f"{error.reason}: {request.method} {request.path}"}, error.status)
-        except Exception as error:
-            log.exception("a request failed")
-            response = _reply({"error": f"the model failed: {one_line(error)}"}, 500)
-        if request.method == "POST":
-            self.model.metrics.answered(response.status, time.monotonic() - started)
-        return response
+            return openai.refusal(error) if path == _EMBEDDINGS else Response.json({"error": str(error)}, error.status)
 
-    async def _infer(self, request: web.Request) -> web.Response:
-        if "Inference-Header-Content-Length" in request.headers:
-            raise BadRequestError("binary tensors are not supported; send each input's 'data' as JSON")
-        try:
-            message = v2_json.decode(await request.read())
-        except web.RequestPayloadError as error:
-            raise BadRequestError(f"the body cannot be read: {one_line(error)}") from None
-        return _reply(v2_json.encode(self.model.name, message, await self.model.infer(message.inputs)))
+    def _readiness(self, **more: object) -> Response:
+        ready = self._model.ready
+        return Response.json({"name": self._model.name, "ready": ready, **more}, 200 if ready else 503)
 
-    async def _model_metadata(self, _: web.Request) -> web.Response:
-        task = self.model.task
-        tensors = {"inputs": list(map(asdict, task.inputs)), "outputs": list(map(asdict, task.outputs))}
-        return _reply({"name": self.model.name, "platform": "pytorch", **tensors})
+    def _no_route(self, method: str, path: bytes) -> Response:
+        text = path.decode(errors="replace")[:200]
+        if path in self._posts or path in self._gets:
+            response = Response.json({"error": f"{text} does not take {method}"}, 405)
+            response.headers = b"Allow: POST\r\n" if path in self._posts else b"Allow: GET, HEAD\r\n"
+            return response
+        if named := _NAMES_A_MODEL.match(text):
+            self._model.require(named[1], named[2] or "")
+        raise NotFoundError(f"there is no route {text}; see /docs")
 
-    async def _ready(self, _: web.Request) -> web.Response:
-        return _reply({"name": self.model.name, "ready": self.model.ready}, 200 if self.model.ready else 503)
 
-    async def _live(self, _: web.Request) -> web.Response:
-        return _reply({"live": True})
-
-    async def _server_metadata(self, _: web.Request) -> web.Response:
-        return _reply({"name": "slicewise-server", "version": version("slicewise"), "extensions": []})
-
-    async def _metrics(self, _: web.Request) -> web.Response:
-        body = generate_latest(self.model.metrics.registry)
-        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+def _seconds(text: bytes) -> float | None:
+    with suppress(ValueError):
+        return seconds if (seconds := float(text)) > 0 else None
+    return None

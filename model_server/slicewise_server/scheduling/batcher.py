@@ -1,18 +1,28 @@
-"""Dynamic batching: whatever queues up while the model is busy becomes its next batch."""
+"""Dynamic batching: whatever queues up while the model is busy is there to choose its next batch from."""
 
 import asyncio
-import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
+from time import monotonic
 from typing import Any
 
-from slicewise_server.errors import UnavailableError
+from slicewise_server.errors import DeviceLostError, OutOfMemoryError
 from slicewise_server.metrics import Metrics
 from slicewise_server.piece import Piece
+from slicewise_server.scheduling.cost import CostModel
+from slicewise_server.scheduling.placement import Placement
+from slicewise_server.scheduling.selection import Ceilings, choose, padded_size
 
-MAX_QUEUED_ROWS = 4096
+log = logging.getLogger(__name__)
+
+# How far into the queue a batch looks for company.
+_HORIZON = 1024
+# CUDA graphs are recorded on a shape's second run, and replayed from the third.
+_WARM_UP_RUNS = 3
 
 
 @dataclass(eq=False, slots=True)
@@ -23,81 +33,83 @@ class _Job:
 
 
 class Batcher:
-    def __init__(
-        self, run: Callable[[Sequence[Any]], Sequence[Any]], max_size: int, max_wait: float, metrics: Metrics
-    ) -> None:
-        """`run` takes a batch's payloads and returns one result for each. It is called on one thread."""
-        self._run = run
-        self._max_size = max_size
+    def __init__(self, placement: Placement, ceilings: Ceilings, max_wait: float, metrics: Metrics) -> None:
+        self.ceilings = ceilings
+        self.seconds_per_row = 0.0
+        self._placement = placement
         self._max_wait = max_wait
         self._metrics = metrics
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="model")
+        self._cost = CostModel()
         self._queue: dict[_Job, None] = {}
         self._queued_rows = 0
-        self._reserved_rows = 0
-        self._arrival = asyncio.Event()
         self._expected_rows = 1
-        metrics.queued_rows.set_function(lambda: self._queued_rows)
+        self._awaited_rows = 1
+        self._arrival = asyncio.Event()
+        metrics.queued_rows = lambda: self._queued_rows
 
-    @contextmanager
-    def reserve(self, rows: int) -> Iterator[None]:
-        """A place for one request, taken before any work is spent on it."""
-        if self._reserved_rows + rows > MAX_QUEUED_ROWS:
-            raise UnavailableError("the model's queue is full")
-        self._reserved_rows += rows
-        try:
-            yield
-        finally:
-            self._reserved_rows -= rows
+    async def warm_up(self, batches: Iterable[Sequence[Piece]]) -> None:
+        """Pays for first runs before any client does, and gives the cost model its first points."""
+        for pieces in batches:
+            if (size := padded_size(pieces)) > self.ceilings.size:
+                continue
+            try:
+                for _ in range(_WARM_UP_RUNS):
+                    _, seconds = await self._placement.run([piece.payload for piece in pieces], math.inf)
+            except OutOfMemoryError:
+                if sum(piece.rows for piece in pieces) == 1 and not self._cost.seconds(1):
+                    raise
+                self._lower_ceiling(size)
+            else:
+                self._cost.observe(size, seconds)
 
     async def submit(self, pieces: Sequence[Piece]) -> list[Any]:
-        loop, now = asyncio.get_running_loop(), time.monotonic()
+        loop, now = asyncio.get_running_loop(), monotonic()
         jobs = [_Job(piece, loop.create_future(), now) for piece in pieces]
         for job in jobs:
             self._queue[job] = None
             self._queued_rows += job.piece.rows
-        self._arrival.set()
+        if self._queued_rows >= self._awaited_rows:
+            self._arrival.set()
         try:
             return [await job.result for job in jobs]
-        finally:
-            # If the client has left or one piece has failed, the rest never reach the model.
+        except BaseException:
+            # The client has left or one piece has failed, so the rest never reach the model.
             for job in jobs:
                 self._dequeue(job)
                 if not job.result.cancel() and not job.result.cancelled():
                     job.result.exception()
+            raise
 
     async def serve(self) -> None:
+        """Runs until cancelled, or until the device is lost."""
         while True:
             await self._queued(1)
-            # Waiting pays only if more is likely to come: as much as came last time, if that was several
-            # requests. So a lone client never waits.
-            patience = next(iter(self._queue)).arrived + self._max_wait - time.monotonic()
+            # Waiting pays only if more is likely to come: as much as came last time, if that was several requests.
+            # So a lone client never waits. Nor is it worth more than the fixed cost that it might save.
+            patience = next(iter(self._queue)).arrived + min(self._max_wait, self._cost.fixed) - monotonic()
             if self._queued_rows < self._expected_rows and patience > 0:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._queued(self._expected_rows), patience)
+                    async with asyncio.timeout(patience):
+                        await self._queued(self._expected_rows)
             if self._queue:
                 await self._execute(self._take())
 
     async def _queued(self, rows: int) -> None:
+        self._awaited_rows = rows
         while self._queued_rows < rows:
             self._arrival.clear()
             await self._arrival.wait()
 
     def _take(self) -> list[_Job]:
-        """The oldest job, so that none starves, with the jobs nearest to it in length."""
-        oldest = next(iter(self._queue)).piece
-        mates = [job for job in self._queue if job.piece.group == oldest.group]
-        mates.sort(key=lambda job: abs(job.piece.length - oldest.length))
-        batch: list[_Job] = []
-        rows = 0
-        for job in mates:
-            if not batch or rows + job.piece.rows <= self._max_size:
-                batch.append(job)
-                rows += job.piece.rows
-                self._dequeue(job)
-        self._expected_rows = rows if len({job.arrived for job in batch}) > 1 else 1
+        waiting, now = list(islice(self._queue, _HORIZON)), monotonic()
+        batch = [waiting[place] for place in choose([job.piece for job in waiting], self._cost, self.ceilings)]
+        before = self._queued_rows
+        for job in batch:
+            self._dequeue(job)
+            self._metrics.queue.observe(now - job.arrived)
+        rows = before - self._queued_rows
+        self._expected_rows = rows if any(job.arrived != batch[0].arrived for job in batch) else 1
         self._metrics.batch_rows.observe(rows)
-        self._metrics.queue_seconds.observe(time.monotonic() - batch[0].arrived)
         return batch
 
     def _dequeue(self, job: _Job) -> None:
@@ -106,16 +118,33 @@ class Batcher:
             self._queued_rows -= job.piece.rows
 
     async def _execute(self, batch: list[_Job]) -> None:
-        payloads = [job.piece.payload for job in batch]
+        pieces = [job.piece for job in batch]
+        size = padded_size(pieces)
         try:
-            with self._metrics.batch_seconds.time():
-                results = await asyncio.get_running_loop().run_in_executor(self._thread, self._run, payloads)
+            results, seconds = await self._placement.run([piece.payload for piece in pieces], self._cost.seconds(size))
+        except DeviceLostError:
+            raise
         except Exception as error:
+            if isinstance(error, OutOfMemoryError):
+                self._lower_ceiling(size)
             await self._isolate(batch, error)
             return
+        self._learn(sum([piece.rows for piece in pieces]), size, seconds)
         for job, result in zip(batch, results, strict=True):
             if not job.result.done():
                 job.result.set_result(result)
+
+    def _learn(self, rows: int, size: int, seconds: float) -> None:
+        self._metrics.model.observe(seconds)
+        self._cost.observe(size, seconds)
+        # Only batches from a backlog show how fast a backlog drains.
+        if self._queued_rows:
+            self.seconds_per_row += 0.1 * (seconds / rows - self.seconds_per_row)
+
+    def _lower_ceiling(self, failed_size: int) -> None:
+        self._metrics.out_of_memory += 1
+        self.ceilings.size = min(self.ceilings.size, max(failed_size * 3 // 4, 1))
+        log.warning("out of memory; batches are now held to a padded size of %d", self.ceilings.size)
 
     async def _isolate(self, batch: list[_Job], error: Exception) -> None:
         """Run a failed batch again in halves, until only the job that causes the failure has it."""

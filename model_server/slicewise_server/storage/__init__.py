@@ -1,25 +1,52 @@
-"""Turning a model's URI into a local folder."""
+"""Turning a model's URI into files on this machine."""
 
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
 from slicewise_server.errors import LoadError
-from slicewise_server.storage import hub
+from slicewise_server.settings import Settings
+from slicewise_server.storage import mirror
+from slicewise_server.storage.remote import Remote
 
 
-def fetch(uri: str, *, everything: bool) -> Path:
-    """Without `everything`, only what a built-in task reads is downloaded. A plain path is a folder too."""
-    scheme, separator, location = uri.partition("://")
-    if not separator:
-        return _folder(Path(uri))
-    if scheme == "file":
-        return _folder(Path(unquote(location)))
+@dataclass(frozen=True)
+class Weights:
+    path: Path
+    """A folder, or the one file that the URI named."""
+    version: str | None = None
+    """What was fetched. None for local files, which only their content can identify."""
+
+
+def fetch(settings: Settings, report: Callable[[str], None]) -> Weights:
+    """`report` is told of each retry. A plain path counts as file://."""
+    scheme, separator, location = settings.uri.partition("://")
+    cache = settings.cache or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slicewise/models"
+    if not separator or scheme == "file":
+        path = Path(unquote(location) if separator else settings.uri)
+        if not path.exists():
+            raise LoadError(f"the model's folder {path} does not exist")
+        return Weights(mirror.unpacked(path.resolve(), cache))
     if scheme == "hf":
-        return hub.download(location, everything=everything)
-    raise LoadError(f"cannot load {uri}: the URI must be hf://org/name[@revision] or file:///path")
+        from slicewise_server.storage import hub
+
+        snapshot = hub.download(location, settings)
+        return Weights(snapshot, f"hf:{snapshot.name}")
+    folder = mirror.synchronise(_remote(scheme, settings), cache, report)
+    return Weights(folder, f"{scheme}:{folder.name}")
 
 
-def _folder(path: Path) -> Path:
-    if not path.is_dir():
-        raise LoadError(f"the model's folder {path} {'is a file' if path.exists() else 'does not exist'}")
-    return path.resolve()
+def _remote(scheme: str, settings: Settings) -> Remote:
+    if scheme in ("s3", "gs"):
+        from slicewise_server.storage.bucket import Bucket
+
+        return Bucket(settings.uri, settings.stall_timeout)
+    if scheme in ("http", "https"):
+        from slicewise_server.storage.web import WebFile
+
+        return WebFile(settings.uri, settings.stall_timeout)
+    if scheme == "pvc":
+        raise LoadError("pvc:// is for an InferenceService, which mounts the claim; here, give the folder's path")
+    raise LoadError(f"cannot load {scheme}://; the schemes are hf, s3, gs, https, http and file")

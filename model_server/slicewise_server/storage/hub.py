@@ -1,27 +1,27 @@
-"""Models from the Hugging Face Hub."""
+"""Models from the Hugging Face Hub. Its client streams, resumes, locks, and checks that a snapshot is whole."""
 
+import logging
+from functools import partial
 from pathlib import Path
 
-from huggingface_hub import errors, snapshot_download
+from huggingface_hub import HfApi, constants, errors, snapshot_download
 
 from slicewise_server.errors import LoadError, one_line
+from slicewise_server.settings import Settings, TaskName
+
+log = logging.getLogger(__name__)
 
 # Repositories often hold the same weights in several formats.
-_CONFIG_TOKENIZER_AND_WEIGHTS = ["*.json", "*.txt", "*.model", "*.safetensors"]
+_USUAL = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja", "*.safetensors"]
+_OTHER_FORMATS = ["onnx/*", "openvino/*", "coreml/*", "original/*", "runs/*", "checkpoint-*"]
+_REFUSALS = (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError)
 
 
-def download(location: str, *, everything: bool) -> Path:
+def download(location: str, settings: Settings) -> Path:
     repository, _, revision = location.strip("/").partition("@")
     credentials = "set HF_TOKEN, in a Secret that spec.model.secretName names"
     try:
-        return Path(
-            snapshot_download(
-                repository,
-                revision=revision or None,
-                allow_patterns=None if everything else _CONFIG_TOKENIZER_AND_WEIGHTS,
-                ignore_patterns=None if everything else ["*/*"],
-            )
-        )
+        return Path(_snapshot(repository, revision or None, settings))
     except errors.GatedRepoError as error:
         raise LoadError(f"hf://{repository} is gated; accept its terms and {credentials}") from error
     except errors.RepositoryNotFoundError as error:
@@ -30,3 +30,33 @@ def download(location: str, *, everything: bool) -> Path:
         raise LoadError(f"hf://{repository} has no revision {revision!r}") from error
     except Exception as error:
         raise LoadError(f"cannot download hf://{location}: {one_line(error)}") from error
+
+
+def _snapshot(repository: str, revision: str | None, settings: Settings) -> str:
+    constants.HF_HUB_DOWNLOAD_TIMEOUT = max(1, round(settings.stall_timeout))
+    patterns = [*_USUAL, *(["*.py"] if settings.trust_remote_code else [])]
+    if settings.task == TaskName.TENSOR:
+        patterns = ["*.pt2", "*.pt", "*.ts"]
+    snapshot = partial(
+        snapshot_download,
+        repository,
+        revision=revision,
+        cache_dir=settings.cache and settings.cache / "huggingface",
+        allow_patterns=None if settings.handler else patterns,
+        ignore_patterns=None if settings.handler else _OTHER_FORMATS,
+    )
+    try:
+        # The download's own first call has no time limit, and would hang where packets are dropped.
+        listing = HfApi().model_info(repository, revision=revision, timeout=min(settings.stall_timeout, 10))
+    except _REFUSALS:
+        raise
+    except Exception as unreachable:
+        try:
+            cached = snapshot(local_files_only=True)
+        except OSError:
+            raise unreachable from None
+        log.warning("cannot reach the Hub: %s; using the cached copy", one_line(unreachable))
+        return str(cached)
+    if settings.allow_pickle and not any(file.rfilename.endswith(".safetensors") for file in listing.siblings or []):
+        patterns.append("*pytorch_model*.bin")
+    return str(snapshot())

@@ -2,39 +2,48 @@
 
 import importlib.util
 import sys
-from collections.abc import Mapping, Sequence
-from itertools import accumulate, chain, pairwise
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 
-from slicewise_server.engines.device import move
-from slicewise_server.errors import BadRequestError, LoadError, RequestError, one_line
+from slicewise_server import tensors
+from slicewise_server.engines.conversion import to_arrays, to_torch
+from slicewise_server.engines.torch_engine import Engine
+from slicewise_server.errors import BadRequestError, LoadError, RequestError
 from slicewise_server.piece import Piece
-from slicewise_server.tensors import DATATYPES, DTYPES, Array, Tensors, TensorSpec, strings
+from slicewise_server.tasks.rows import RowTask
+from slicewise_server.tasks.task import Parameters
+from slicewise_server.tensors import DATATYPES, DTYPES, UNNAMED, Array, Tensors, TensorSpec
 
-Column = torch.Tensor | list[Any]
-Columns = dict[str, Column]
+_CPU = torch.device("cpu")
+# How a handler, or torch's embedding for it, says that the request is at fault.
+_REFUSALS = (ValueError, IndexError)
 
 
-class _Inputs(dict[str, Column]):
-    def __missing__(self, name: str) -> NoReturn:
+class _Inputs(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        if self.keys() == {UNNAMED}:
+            return self[UNNAMED]
         raise BadRequestError(f"input {name!r} is missing")
 
 
-class Handler:
-    def __init__(self, model: Any, device: torch.device) -> None:
+class Handler(RowTask):
+    def __init__(self, model: Any, engine: Engine) -> None:
         if not callable(getattr(model, "predict", None)):
             raise LoadError(f"the handler {type(model).__name__} has no method predict")
         self._model = model
-        self._device = device
+        self._engine = engine
+        self._runner = engine.runner(lambda batch: model.predict(_Inputs(batch)), autocast=True)
         self.inputs = _declared(model, "inputs")
         self.outputs = _declared(model, "outputs")
+        self.prepares_slowly = hasattr(model, "prepare")
+        self.finishes_slowly = hasattr(model, "finish")
 
     @classmethod
-    def load(cls, folder: Path, reference: str, device: torch.device) -> Self:
+    def load(cls, folder: Path, reference: str, engine: Engine) -> Self:
         file, _, class_name = reference.partition(":")
         path = folder / file
         if not class_name or Path(file).is_absolute() or ".." in Path(file).parts:
@@ -47,106 +56,56 @@ class Handler:
         spec.loader.exec_module(module)
         if not hasattr(module, class_name):
             raise LoadError(f"{path} has no class {class_name}")
-        return cls(getattr(module, class_name)(folder, device), device)
+        return cls(getattr(module, class_name)(folder, engine.device), engine)
 
-    def example(self) -> None:
-        return None
+    def examples(self) -> Iterator[list[Piece]]:
+        if hasattr(self._model, "example"):
+            request = {name: _plain(name, array) for name, array in to_arrays(self._model.example()).items()}
+            one_row = self.prepare(request, {}, max_rows=1)[:1]
+            yield from (one_row * rows for rows, _ in self._engine.warm_shapes())
 
-    def prepare(self, inputs: Tensors, max_rows: int) -> list[Piece]:
-        columns: Columns = {
-            name: array.ravel().tolist() if array.dtype == object else torch.from_numpy(array)
-            for name, array in inputs.items()
-        }
-        if hasattr(self._model, "prepare"):
-            columns = self._call("prepare", columns)
-        counts = {len(column) for column in columns.values()}
-        if len(counts) != 1:
-            raise RequestError(f"the inputs for predict must all have the same number of rows, not {sorted(counts)}")
-        (rows,) = counts
-        group = tuple(sorted((name, _layout(column)) for name, column in columns.items()))
-        bounds = pairwise([*range(0, rows, max_rows), rows])
-        return [Piece(_slice(columns, start, end), end - start, group) for start, end in bounds]
+    def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
+        if self.prepares_slowly:
+            try:
+                inputs = to_arrays(self._model.prepare(_Inputs(to_torch(inputs, _CPU))))
+            except _REFUSALS as error:
+                raise BadRequestError(str(error)) from None
+            tensors.count_rows(inputs)
+        return super().prepare(inputs, parameters, max_rows)
 
-    @torch.inference_mode()
-    def run(self, payloads: Sequence[Columns]) -> list[Columns]:
-        batch = {
-            name: move(column, self._device) if isinstance(column, torch.Tensor) else column
-            for name, column in _join(payloads).items()
-        }
-        outputs = self._call("predict", batch)
-        edges = [0, *accumulate(len(next(iter(payload.values()))) for payload in payloads)]
-        for name, column in outputs.items():
-            if len(column) != edges[-1]:
-                raise RequestError(f"predict was given {edges[-1]} rows, but its output {name!r} has {len(column)}")
-        # A copy, since the handler may write its next batch into the same tensor.
-        on_cpu = {
-            name: column.to("cpu", copy=True) if isinstance(column, torch.Tensor) else column
-            for name, column in outputs.items()
-        }
-        return [_slice(on_cpu, start, end) for start, end in pairwise(edges)]
-
-    def finish(self, results: Sequence[Columns]) -> Tensors:
-        outputs = _join(results)
-        if hasattr(self._model, "finish"):
-            outputs = self._call("finish", outputs)
-        return {name: _array(name, column) for name, column in outputs.items()}
-
-    def _call(self, method: str, columns: Columns) -> Columns:
-        is_of_inputs = method != "finish"
+    def run(self, payloads: Sequence[Tensors]) -> list[Tensors]:
         try:
-            return _columns(getattr(self._model, method)(_Inputs(columns) if is_of_inputs else columns), method)
-        except ValueError as error:  # This is how a handler says that the request is at fault.
-            raise (BadRequestError if is_of_inputs else RequestError)(str(error)) from None
-        except (StopIteration, SystemExit) as error:  # Neither may cross into asyncio.
-            raise RequestError(f"{method} raised {one_line(error)}") from error
+            return super().run(payloads)
+        except _REFUSALS as error:
+            raise BadRequestError(str(error)) from None
+
+    def finish(self, results: Sequence[Tensors]) -> Tensors:
+        outputs = super().finish(results)
+        if self.finishes_slowly:
+            outputs = to_arrays(self._model.finish(to_torch(outputs, _CPU)))
+        return {name: _plain(name, array) for name, array in outputs.items()}
 
 
 def _declared(model: Any, method: str) -> list[TensorSpec]:
     try:
         declared: Any = getattr(model, method, dict)()
-        specs = [TensorSpec(name, datatype, list(shape)) for name, (datatype, shape) in declared.items()]
-        if all(spec.datatype in DTYPES for spec in specs):
+        specs = [TensorSpec(name, kind, list(shape), *bounds) for name, (kind, shape, *bounds) in declared.items()]
+        if all(spec.datatype in DTYPES and isinstance(spec.bounds, range | None) for spec in specs):
             return specs
     except (TypeError, ValueError, AttributeError):
         pass
     raise LoadError(f'the handler\'s method {method} must return a dict like {{"x": ("FP32", [-1, 4])}}')
 
 
-def _columns(returned: object, method: str) -> Columns:
-    if not isinstance(returned, Mapping) or not returned:
-        raise RequestError(f"{method} must return a dict of tensors, not {type(returned).__name__}")
-    columns: Columns = {}
-    for name, value in returned.items():
-        if isinstance(value, np.ndarray):
-            value = value.tolist() if value.dtype.kind in "OSU" else torch.tensor(value)
-        if not (isinstance(value, list) or (isinstance(value, torch.Tensor) and value.ndim)):
-            raise RequestError(f"{method} returned {name!r} with no rows; it must be a tensor or a list")
-        columns[str(name)] = value
-    return columns
-
-
-def _layout(column: Column) -> object:
-    return (column.dtype, column.shape[1:]) if isinstance(column, torch.Tensor) else None
-
-
-def _slice(columns: Columns, start: int, end: int) -> Columns:
-    return {name: column[start:end] for name, column in columns.items()}
-
-
-def _join(parts: Sequence[Columns]) -> Columns:
-    def joined(columns: list[Any]) -> Column:
-        return torch.cat(columns) if isinstance(columns[0], torch.Tensor) else list(chain(*columns))
-
-    return {name: joined([part[name] for part in parts]) for name in parts[0]}
-
-
-def _array(name: str, column: Column) -> Array:
-    if isinstance(column, torch.Tensor):
-        array = (column.float() if column.dtype == torch.bfloat16 else column).numpy(force=True)
-    elif all(isinstance(value, str | bytes) for value in column):
-        return strings(column)
-    else:
-        array = np.array(column)
+def _plain(name: str, array: Array) -> Array:
+    """A list that a handler returned, as a tensor that the protocols can carry."""
+    if array.dtype == object:
+        if all(isinstance(value, str | bytes) for value in array.flat):
+            return tensors.strings(array.flat).reshape(array.shape)
+        try:
+            array = np.array(array.tolist())
+        except ValueError:
+            raise RequestError(f"the rows of {name!r} differ in shape") from None
     if array.dtype not in DATATYPES or array.dtype == object:
-        raise RequestError(f"output {name!r} has the type {array.dtype}, which the protocol cannot carry")
+        raise RequestError(f"{name!r} has the type {array.dtype}, which the protocol cannot carry")
     return array

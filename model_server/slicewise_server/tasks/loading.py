@@ -1,36 +1,74 @@
-"""Choosing and building the task for a model's folder."""
+"""Reading the task from a model's files, and building it."""
 
 import json
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-import torch
-
+from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import Settings, TaskName
 from slicewise_server.tasks.handler import Handler
+from slicewise_server.tasks.pretrained import Pretrained
 from slicewise_server.tasks.task import Task
 
+_GRAPH_SUFFIXES = (".pt2", ".pt", ".pth", ".ts")
+_ALIASES = {"feature-extraction": TaskName.EMBEDDING, "text-ranking": TaskName.RERANKING}
 
-def load_task(folder: Path, settings: Settings, device: torch.device) -> Task:
+
+def load_task(path: Path, settings: Settings, engine: Engine) -> Task:
+    """Each task's module is imported only if it is used: transformers alone takes seconds."""
     if settings.handler:
-        return Handler.load(folder, settings.handler, device)
-    architectures = _architectures(folder)
-    if settings.task is None and not any(name.endswith("ForSequenceClassification") for name in architectures):
-        raise LoadError(
-            f"there is no built-in task for {' or '.join(architectures) or 'this model'}; "
-            f"the tasks are {', '.join(TaskName)}, and anything else needs a handler"
-        )
-    # Importing transformers takes seconds that a handler need not wait.
-    from slicewise_server.tasks.text_classification import TextClassification
+        return Handler.load(path if path.is_dir() else path.parent, settings.handler, engine)
+    name = _ALIASES.get(settings.task or "", settings.task) or detect(path)
+    if name == TaskName.TENSOR:
+        from slicewise_server.tasks import graph_files, tensor
 
-    return TextClassification(folder, device)
+        graph = graph_files.load(_graph_file(path), engine.device, allow_pickle=settings.allow_pickle)
+        return tensor.TensorModel(graph, engine)
+    source = Pretrained(path, engine, settings)
+    if name == TaskName.PIPELINE or name not in list(TaskName):
+        from slicewise_server.tasks.pipeline import Pipeline
+
+        return Pipeline(source, name)
+    module = import_module(f"slicewise_server.tasks.{name.replace('-', '_')}")
+    task: Task = getattr(module, name.title().replace("-", ""))(source)
+    return task
 
 
-def _architectures(folder: Path) -> list[str]:
-    config = folder / "config.json"
-    if not config.is_file():
-        raise LoadError(f"{folder} has no config.json; for a model that is not from transformers, name a handler")
+def detect(path: Path) -> TaskName:
+    config = _config(path)
+    architecture = "".join((config.get("architectures") or [])[:1])
+    if architecture.endswith("ForSequenceClassification"):
+        gives_one_score = len(config.get("id2label", "two")) == 1 and config.get("problem_type") != "regression"
+        return TaskName.RERANKING if gives_one_score else TaskName.TEXT_CLASSIFICATION
+    if (path / "modules.json").exists():
+        return TaskName.EMBEDDING
+    if "model_type" not in config and not architecture:
+        return TaskName.TENSOR
+    if architecture.endswith("ForTokenClassification"):
+        return TaskName.TOKEN_CLASSIFICATION
+    if "ForImageClassification" in architecture:
+        return TaskName.IMAGE_CLASSIFICATION
+    is_bare = architecture.endswith("Model") and not architecture.endswith("HeadModel")
+    return TaskName.EMBEDDING if is_bare and not any(path.glob("*processor_config.json")) else TaskName.PIPELINE
+
+
+def _config(folder: Path) -> dict[str, Any]:
+    file = folder / "config.json"
     try:
-        return list(json.loads(config.read_bytes()).get("architectures") or [])
-    except (ValueError, AttributeError) as error:
-        raise LoadError(f"{config} is not a JSON object: {error}") from error
+        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise LoadError(f"{file} is not a JSON object: {error}") from error
+
+
+def _graph_file(path: Path) -> Path:
+    files = [path] if path.is_file() else sorted(file for file in path.iterdir() if file.suffix in _GRAPH_SUFFIXES)
+    if len(files) > 1:
+        raise LoadError(f"{path} has several models, {' and '.join(file.name for file in files)}; name one in the URI")
+    if not files:
+        raise LoadError(
+            f"{path} has neither a config.json nor a torch.export or TorchScript file. For such a file on the Hub, "
+            "set the task to tensor; for any other model, name a handler"
+        )
+    return files[0]

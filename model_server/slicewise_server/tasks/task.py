@@ -1,29 +1,44 @@
 """What the server needs from a task."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+from slicewise_server import limits, tensors
 from slicewise_server.piece import Piece
 from slicewise_server.tensors import Tensors, TensorSpec
 
+Parameters = Mapping[str, Any]
 
-class Task(Protocol):
-    """`prepare` and `finish` share one thread, and overlap with `run` on another."""
 
-    @property
-    def inputs(self) -> Sequence[TensorSpec]: ...
+class Task(ABC):
+    """`run` has the model's thread to itself. `prepare` and `finish` overlap with it."""
 
-    @property
-    def outputs(self) -> Sequence[TensorSpec]: ...
+    inputs: Sequence[TensorSpec] = ()
+    outputs: Sequence[TensorSpec] = ()
+    max_request_rows = limits.MAX_ROWS
+    max_batch_rows: int | None = None
+    prepares_slowly = True
+    finishes_slowly = False
+    """What is slow runs on a thread. What is not runs on the event loop, which costs less than handing it over."""
 
-    def example(self) -> Tensors | None:
-        """A request to warm up with, if the task can make one."""
+    def check(self, inputs: Tensors) -> int:
+        """Refuses what is plainly wrong, before any work is spent on it. Returns the number of rows."""
+        tensors.check(inputs, self.inputs)
+        return tensors.count_rows(inputs)
 
-    def prepare(self, inputs: Tensors, max_rows: int) -> list[Piece]:
+    def examples(self) -> Iterable[Sequence[Piece]]:
+        """Batches to warm up with."""
+        return ()
+
+    @abstractmethod
+    def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
         """Cut one request into pieces of at most `max_rows` rows."""
 
+    @abstractmethod
     def run(self, payloads: Sequence[Any]) -> Sequence[Any]:
         """Compute one batch, and return a result for each piece."""
 
+    @abstractmethod
     def finish(self, results: Sequence[Any]) -> Tensors:
         """Join the results of one request's pieces."""

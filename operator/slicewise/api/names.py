@@ -23,7 +23,8 @@ ROUTER_PORT = 8400
 MODEL_PORT = 8410
 
 REVISION_HEADER = "Slicewise-Revision"
-ROUTER_STATE_PATH = "/slicewise/state"
+OBJECTIVE_HEADER = "Slicewise-Objective"
+STATE_PATH = "/slicewise/state"
 ROUTER_TIMEOUT_SECONDS = 60
 
 WHOLE_GPU_RESOURCE = "nvidia.com/gpu"

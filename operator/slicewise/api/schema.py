@@ -88,6 +88,7 @@ QUANTITY_PATTERN = r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$"
 # The API server converts nothing: "3" is not a number there and 3 is not a string.
 Text = Annotated[str, Field(strict=True)]
 Count = Annotated[int, Field(strict=True)]
+Switch = Annotated[bool, Field(strict=True)]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Duration = Annotated[Text, Field(pattern=DURATION_PATTERN, max_length=32)]
 ObjectName = Annotated[Text, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]

@@ -8,6 +8,16 @@ from slicewise.api.schema import Count, Duration, Number, Rule, Struct, Text, di
 from slicewise.api.template import Gpu, Model, Server, Template
 
 _DEFAULT_MAX_REPLICAS = 10
+_DEFAULT_PERCENTILE = 95
+
+
+class Slo(Struct):
+    """The latency objective. Changing it restarts no pod."""
+
+    latency: Duration
+    """Batches are kept short enough for a request to be answered within this."""
+    percentile: Annotated[Number, Field(ge=50, le=99.99)] = _DEFAULT_PERCENTILE
+    """The percentile of latency at which a canary is compared with stable."""
 
 
 class ScalingMetric(Struct):
@@ -66,7 +76,7 @@ class Gates(Struct):
     max_error_increase: Annotated[Number, Field(ge=0, le=1)] = 0.01
     """The most that the share of failed, or of rejected, requests may rise: 0.01 is one point."""
     max_slowdown: Annotated[Number, Field(ge=0)] = 0.2
-    """The most that the 95th percentile of latency may rise: 0.2 is 20%."""
+    """The most that latency at slo.percentile may rise: 0.2 is 20%."""
 
 
 class Rollout(Struct):
@@ -125,6 +135,7 @@ class Experiment(Struct):
 class Spec(Template):
     """The model, and how to run, scale and roll it out. Only model.uri is required."""
 
+    slo: Slo | None = None
     replicas: Annotated[Count, Field(ge=0, le=1000)] | None = None
     """A fixed number of replicas, as kubectl scale sets it. While it is set, scaling is off."""
     scaling: Scaling = Scaling()
@@ -134,6 +145,10 @@ class Spec(Template):
     @property
     def variants(self) -> list[Variant]:
         return self.experiment.variants if self.experiment else []
+
+    @property
+    def percentile(self) -> float:
+        return self.slo.percentile if self.slo else _DEFAULT_PERCENTILE
 
     def template(self) -> Template:
         return Template(model=self.model, server=self.server, gpu=self.gpu, pod=self.pod)

@@ -14,6 +14,7 @@ class ConditionType(StrEnum):
     RECONCILING = "Reconciling"
     STALLED = "Stalled"
     SCALING_ACTIVE = "ScalingActive"
+    MIXED_WEIGHTS = "MixedWeights"
 
 
 class Role(StrEnum):
@@ -33,7 +34,7 @@ class Condition(Struct):
     """One aspect of the service's state."""
 
     type: str
-    """Ready, Reconciling, Stalled or ScalingActive."""
+    """Ready, Reconciling, Stalled, ScalingActive or MixedWeights."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -63,6 +64,8 @@ class Revision(Struct):
     """How many of them are ready."""
     has_served: bool = False
     """Whether it has ever had a ready pod."""
+    weights: list[str] = Field(default_factory=list)
+    """What its pods loaded: a commit of the Hub, or a digest of the files. There should be only one."""
     image: str
     """The server's image, fixed when the revision was made, so that an upgrade restarts no model."""
     template: Opaque

@@ -5,30 +5,70 @@ No field here has a default in the CRD, so that a default can change without cha
 
 import hashlib
 import json
+import re
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from slicewise.api.schema import Count, Duration, ObjectName, Opaque, Quantity, Rule, Struct, Text
+from slicewise.api.schema import Count, Duration, ObjectName, Opaque, Quantity, Rule, Struct, Switch, Text
+
+_URI = r"^(hf://[^/]|s3://[^/]|gs://[^/]|https?://[^/]|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/|$)|file:///)"
+
+Task = Literal[
+    "text-classification",
+    "token-classification",
+    "embedding",
+    "reranking",
+    "image-classification",
+    "tensor",
+    "pipeline",
+    # transformers' own names, for a model whose pipeline cannot be read from its files.
+    "audio-classification",
+    "automatic-speech-recognition",
+    "depth-estimation",
+    "fill-mask",
+    "image-feature-extraction",
+    "image-segmentation",
+    "image-text-to-text",
+    "object-detection",
+    "text-generation",
+    "text-to-audio",
+    "zero-shot-audio-classification",
+    "zero-shot-classification",
+    "zero-shot-image-classification",
+    "zero-shot-object-detection",
+]
+
+
+class Cache(Struct):
+    """A volume for downloads. Any number of pods and services may share one, and a warm start needs no network."""
+
+    claim_name: ObjectName
+    """A PersistentVolumeClaim; ReadWriteMany, if the pods may be on several nodes."""
 
 
 class Model(Struct):
     """The model to serve."""
 
     uri: Annotated[Text, Field(max_length=2048)]
-    """Where the model is: hf://org/name[@revision], or file:///folder inside the pod."""
-    task: Literal["text-classification"] | None = None
+    """Where the model is: hf://org/name[@revision], s3://, gs://, https://, pvc://claim/path or file:///path."""
+    task: Task | None = None
     """What the model does. By default this is read from the model."""
     handler: Annotated[Text, Field(max_length=256, pattern=r"^[A-Za-z0-9_./-]+\.py:[A-Za-z_]\w*$")] | None = None
     """Your own Python class, beside the weights, as in handler.py:Model. No code runs unless named here."""
     secret_name: ObjectName | None = None
     """A Secret whose keys become environment variables for the download, such as HF_TOKEN."""
+    cache: Cache | None = None
+    allow_pickle: Switch | None = None
+    """Load pickled weights, which can run code."""
+    trust_remote_code: Switch | None = None
+    """Run the Python that comes with a transformers model."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
-            "self.uri.startsWith('hf://') || self.uri.startsWith('file:///')",
-            lambda self: self.uri.startswith(("hf://", "file:///")),
-            "must be hf://org/name[@revision] or file:///absolute/path",
+            f"self.uri.matches('{_URI}')",
+            lambda self: bool(re.match(_URI, self.uri)),
+            "must be hf://org/name[@revision], s3://, gs://, https://, pvc://claim/path or file:///absolute/path",
             field="uri",
         ),
         Rule(
@@ -52,6 +92,12 @@ class Batching(Struct):
 class Server(Struct):
     """How the model server runs the model."""
 
+    precision: Literal["fp32", "fp16", "bf16"] | None = None
+    """The precision to compute in. By default, that in which the weights are stored."""
+    compile: Switch | None = None
+    """Use torch.compile and, on a GPU, CUDA graphs. The pods start more slowly."""
+    startup_timeout: Duration | None = None
+    """How long a pod may take to download, load and warm up before it is restarted. Default 30m."""
     batching: Batching | None = None
     image: Annotated[Text, Field(pattern=r"^\S+$", max_length=512)] | None = None
     """A build of the Slicewise server to use instead of the chart's, such as one with your handler's libraries."""

@@ -14,16 +14,17 @@ import aiohttp
 from aiohttp import web
 
 from slicewise.api.service import Key
-from slicewise.clients.kubernetes import INFERENCE_SERVICES, Kind, Kubernetes
+from slicewise.clients.kubernetes import INFERENCE_SERVICES, PODS, Kind, Kubernetes
 from slicewise.clients.lease import Lease
+from slicewise.clients.pods import Pods
 from slicewise.clients.prometheus import Prometheus
-from slicewise.clients.routers import Routers
 from slicewise.controller import watches
 from slicewise.controller.cache import CLUSTER, Cache, router_key
 from slicewise.controller.measurements import Measurements, Step
 from slicewise.controller.observe import Observer
 from slicewise.controller.queue import WorkQueue
 from slicewise.controller.reconcile import Reconciler
+from slicewise.controller.servers import Servers
 from slicewise.controller.settings import Settings
 from slicewise.controller.writer import Writer
 
@@ -35,10 +36,11 @@ _STALE_SECONDS = 180
 
 
 class Operator:
-    def __init__(self, settings: Settings, kubernetes: Kubernetes, prometheus: Prometheus, routers: Routers) -> None:
+    def __init__(self, settings: Settings, kubernetes: Kubernetes, prometheus: Prometheus, pods: Pods) -> None:
         self._settings = settings
         self._kubernetes = kubernetes
-        self._routers = routers
+        self._pods = pods
+        self._servers = Servers(pods)
         self._queue = WorkQueue()
         self._cache = Cache(self._changed)
         self._measurements = Measurements(prometheus, settings.scrape_seconds)
@@ -52,7 +54,13 @@ class Operator:
 
     async def lead(self) -> None:
         observer = Observer(
-            self._settings, self._cache, self._kubernetes, self._routers, self._measurements, datetime.now(UTC)
+            self._settings,
+            self._cache,
+            self._kubernetes,
+            self._pods,
+            self._servers,
+            self._measurements,
+            datetime.now(UTC),
         )
         reconciler = Reconciler(self._cache, observer, Writer(self._kubernetes, self._cache), self._settings.router)
         # Planning from half a cache, or with no metrics, would report faults that are not there.
@@ -82,8 +90,12 @@ class Operator:
             await self._tick()
 
     async def _tick(self) -> None:
-        await self._measurements.refresh(self._steps_in_progress(), datetime.now(UTC))
-        for key in self._cache.keys(INFERENCE_SERVICES):
+        services = list(self._cache.keys(INFERENCE_SERVICES))
+        await asyncio.gather(
+            self._measurements.refresh(self._steps_in_progress(), datetime.now(UTC)),
+            self._servers.refresh(pod for key in services for pod in self._cache.concerning(PODS, key)),
+        )
+        for key in services:
             self._queue.add(key)
         self._last_tick = time.monotonic()
 
@@ -98,8 +110,8 @@ async def run(settings: Settings) -> None:
     async with AsyncExitStack() as stack:
         kubernetes = await stack.enter_async_context(Kubernetes.connect())
         prometheus = stack.enter_context(closing(Prometheus(settings.prometheus_url)))
-        routers = Routers(await stack.enter_async_context(aiohttp.ClientSession()))
-        operator = Operator(settings, kubernetes, prometheus, routers)
+        pods = Pods(await stack.enter_async_context(aiohttp.ClientSession()))
+        operator = Operator(settings, kubernetes, prometheus, pods)
 
         app = web.Application()
         app.router.add_get("/healthz", operator.health)

@@ -10,9 +10,10 @@ from slicewise.api.schema import Json
 from slicewise.api.service import InferenceService, Key
 from slicewise.api.template import Template
 from slicewise.clients.kubernetes import DEPLOYMENTS, EVENTS, NODES, PODS, SERVICES, Kubernetes
-from slicewise.clients.routers import Routers
+from slicewise.clients.pods import Pods
 from slicewise.controller.cache import CLUSTER, Cache, router_key
 from slicewise.controller.measurements import Measurements
+from slicewise.controller.servers import Servers
 from slicewise.controller.settings import Settings
 from slicewise.manifests import router
 from slicewise.policy import diagnosis, gpus
@@ -24,7 +25,8 @@ class Observer:
     settings: Settings
     cache: Cache
     kubernetes: Kubernetes
-    routers: Routers
+    pods: Pods
+    servers: Servers
     measurements: Measurements
     started: datetime
 
@@ -54,12 +56,13 @@ class Observer:
         pods = self.cache.concerning(PODS, key)
         warnings = await self._warnings([pod for pod in pods if diagnosis.is_stuck(pod, now)])
 
-        def pods_of(deployment: Json) -> list[Json]:
+        def examine(deployment: Json) -> Workload:
             selector = deployment["spec"]["selector"].get("matchLabels", {})
-            return [pod for pod in pods if selector.items() <= pod["metadata"]["labels"].items()]
+            own = [pod for pod in pods if selector.items() <= pod["metadata"]["labels"].items()]
+            return self.servers.describe(diagnosis.examine(deployment, own, warnings, now), own)
 
         return {
-            deployment["metadata"]["name"]: diagnosis.examine(deployment, pods_of(deployment), warnings, now)
+            deployment["metadata"]["name"]: examine(deployment)
             for deployment in self.cache.concerning(DEPLOYMENTS, key)
             if not is_leaving(deployment)
         }
@@ -87,5 +90,5 @@ class Observer:
         pods = self.cache.concerning(PODS, router_key(key.namespace))
         active = [pod for pod in pods if condition(pod, "Ready").get("status") == "True" or is_leaving(pod)]
         urls = filter(None, (pod_url(pod, names.ROUTER_PORT) for pod in active))
-        in_use = await self.routers.revisions_in_use(urls, key.name)
+        in_use = await self.pods.revisions_in_use(urls, key.name)
         return Unknown("a router did not answer") if in_use is None else in_use

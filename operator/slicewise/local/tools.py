@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from slicewise.local.errors import ClusterError
@@ -22,8 +23,8 @@ def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 
 
-def _prefix() -> Path:
-    return user_cache() / "slicewise" / f"tools-{hashlib.sha256(repr(_PACKAGES).encode()).hexdigest()[:8]}"
+def _prefix(packages: Sequence[str] = _PACKAGES) -> Path:
+    return user_cache() / "slicewise" / f"tools-{hashlib.sha256(repr(tuple(packages)).encode()).hexdigest()[:8]}"
 
 
 def are_installed() -> bool:
@@ -34,29 +35,30 @@ def path(program: str) -> Path:
     return _prefix() / "bin" / program
 
 
-def install() -> None:
+def install(packages: Sequence[str] = _PACKAGES) -> Path:
+    """Returns the folder of the programs."""
     if sys.platform != "linux":
         raise ClusterError("the local cluster runs only on Linux; with Docker, use `make kind`")
-    prefix = _prefix()
+    prefix = _prefix(packages)
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with prefix.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if are_installed():
-            return
-        try:
-            asyncio.run(_download(prefix))
-        except Exception as error:  # rattler's errors share no base class.
-            raise ClusterError(f"cannot download {', '.join(_PACKAGES)} from conda-forge: {error}") from error
-        (prefix / "complete").touch()
+        if not (prefix / "complete").exists():
+            try:
+                asyncio.run(_download(packages, prefix))
+            except Exception as error:  # rattler's errors share no base class.
+                raise ClusterError(f"cannot download {', '.join(packages)} from conda-forge: {error}") from error
+            (prefix / "complete").touch()
+    return prefix / "bin"
 
 
-async def _download(prefix: Path) -> None:
+async def _download(packages: Sequence[str], prefix: Path) -> None:
     import rattler
 
     cache = prefix.parent / "downloads"
     records = await rattler.solve(
         ["conda-forge"],
-        _PACKAGES,
+        packages,
         gateway=rattler.Gateway(cache_dir=cache / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )

@@ -4,12 +4,14 @@ Its pod template depends on the revision alone. Changing what is rendered for an
 every such model when the operator is upgraded; a snapshot test guards against that.
 """
 
+import math
+
 from slicewise.api import names
-from slicewise.api.schema import Json
+from slicewise.api.schema import Json, duration
 from slicewise.api.service import Metadata, reference
 from slicewise.api.status import Revision
-from slicewise.api.template import Batching, Pod, Resources, Template
-from slicewise.manifests import workload
+from slicewise.api.template import Batching, Pod, Resources, Server, Template
+from slicewise.manifests import storage, workload
 from slicewise.policy import gpus
 
 _SCRATCH = "/var/cache/slicewise"
@@ -20,6 +22,7 @@ _ENVIRONMENT = {
     # torch asks for the user's name, and the pod's user id is in no password file.
     "USER": "slicewise",
 }
+_DEFAULT_STARTUP = "30m"
 _DEFAULT_REQUESTS = {"cpu": "250m", "memory": "1Gi"}
 _GPU_TOLERATION = {"key": names.WHOLE_GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
 _PASSED_ON = (
@@ -42,8 +45,10 @@ def deployment(service: Metadata, revision: Revision) -> Json:
     spec |= {
         "automountServiceAccountToken": pod.service_account_name is not None,
         "containers": [_container(service.name, revision.image, template, pod)],
-        "volumes": [{"name": "slicewise-scratch", "emptyDir": {}}, *pod.volumes],
+        "volumes": [{"name": "slicewise-scratch", "emptyDir": {}}, *storage.volumes(template.model), *pod.volumes],
     }
+    if template.model.cache:
+        spec["securityContext"] |= workload.SHARED_VOLUMES
     if template.gpu:
         spec["tolerations"] = [*pod.tolerations, _GPU_TOLERATION]
     metadata = {
@@ -61,14 +66,20 @@ def _container(name: str, image: str, template: Template, pod: Pod) -> Json:
     overridden = [variable.get("name") for variable in pod.env]
     defaults = [{"name": key, "value": value} for key, value in _ENVIRONMENT.items() if key not in overridden]
     secret = [{"secretRef": {"name": template.model.secret_name}}] if template.model.secret_name else []
-    container = workload.container(names.MODEL_PORT, ready_path="/v2/health/ready") | {
+    startup = duration((template.server and template.server.startup_timeout) or _DEFAULT_STARTUP)
+    startup_seconds = min(max(1, math.ceil(startup.total_seconds())), 2**31 - 1)
+    container = workload.container(names.MODEL_PORT, startup_seconds) | {
         "name": names.MODEL_CONTAINER,
         "image": image,
         "command": ["slicewise-server"],
         "args": _arguments(name, template),
         "env": [*defaults, *pod.env],
         "resources": _resources(template, pod.resources or Resources()),
-        "volumeMounts": [{"name": "slicewise-scratch", "mountPath": _SCRATCH}, *pod.volume_mounts],
+        "volumeMounts": [
+            {"name": "slicewise-scratch", "mountPath": _SCRATCH},
+            *storage.mounts(template.model),
+            *pod.volume_mounts,
+        ],
     }
     if sources := [*pod.env_from, *secret]:
         container["envFrom"] = sources
@@ -76,18 +87,25 @@ def _container(name: str, image: str, template: Template, pod: Pod) -> Json:
 
 
 def _arguments(name: str, template: Template) -> list[str]:
-    batching = (template.server and template.server.batching) or Batching()
+    model, server = template.model, template.server or Server()
+    batching = server.batching or Batching()
     flags = {
         "name": name,
         "host": "0.0.0.0",
         "port": names.MODEL_PORT,
         "device": "cuda" if template.gpu else "cpu",
-        "task": template.model.task,
-        "handler": template.model.handler,
+        "task": model.task,
+        "handler": model.handler,
         "max-batch-size": batching.max_size,
         "max-batch-wait": batching.max_wait,
+        "precision": server.precision,
+        "compile": server.compile,
+        "allow-pickle": model.allow_pickle,
+        "trust-remote-code": model.trust_remote_code,
+        "cache": model.cache and storage.CACHE_PATH,
     }
-    return ["serve", template.model.uri, *(f"--{flag}={value}" for flag, value in flags.items() if value)]
+    options = [f"--{flag}" if value is True else f"--{flag}={value}" for flag, value in flags.items() if value]
+    return ["serve", storage.uri_in_pod(model), *options]
 
 
 def _resources(template: Template, written: Resources) -> Json:

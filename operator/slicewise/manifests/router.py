@@ -64,7 +64,7 @@ def _metadata(namespace: str, owners: list[Json]) -> Json:
 
 
 def _pod_template(namespace: str, account_uid: str, settings: RouterSettings) -> Json:
-    container = workload.container(names.ROUTER_PORT, ready_path="/v2/health/ready") | {
+    container = workload.container(names.ROUTER_PORT, startup_seconds=300) | {
         "name": "router",
         "image": settings.image,
         "command": ["slicewise"],

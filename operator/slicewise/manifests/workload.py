@@ -6,9 +6,11 @@ from slicewise.api.schema import Json
 # A pod that is being deleted keeps serving this long, until routers and kube-proxy have stopped sending to it.
 _LINGER_SECONDS = 3
 _USER = 65532
+# Makes a volume writable for that user, without walking all of it at every start.
+SHARED_VOLUMES = {"fsGroup": _USER, "fsGroupChangePolicy": "OnRootMismatch"}
 
 
-def container(port: int, ready_path: str) -> Json:
+def container(port: int, startup_seconds: int) -> Json:
     def probe(path: str, period: int, failures: int) -> Json:
         return {
             "httpGet": {"path": path, "port": "http"},
@@ -19,8 +21,8 @@ def container(port: int, ready_path: str) -> Json:
 
     return {
         "ports": [{"name": "http", "containerPort": port}],
-        "startupProbe": probe(ready_path, period=1, failures=1800),
-        "readinessProbe": probe(ready_path, period=2, failures=3),
+        "startupProbe": probe("/v2/health/ready", period=1, failures=startup_seconds),
+        "readinessProbe": probe("/v2/health/ready", period=2, failures=3),
         "livenessProbe": probe("/v2/health/live", period=10, failures=6),
         "lifecycle": {"preStop": {"sleep": {"seconds": _LINGER_SECONDS}}},
         "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -27,6 +27,9 @@ def summarise(service: InferenceService, status: Status, observed: Observed, now
         ConditionType.STALLED: (stall is not None, stall or work or settled),
         ConditionType.SCALING_ACTIVE: _scaling(service, observed),
     }
+    if mixed := next((revision for revision in status.revisions if len(revision.weights) > 1), None):
+        message = f"the pods of {mixed.name} loaded different weights, {' and '.join(mixed.weights)}; pin model.uri"
+        findings[ConditionType.MIXED_WEIGHTS] = True, _Cause("SourceChanged", message)
     return _conditions(service.status, findings, service.metadata.generation, now)
 
 
@@ -79,7 +82,9 @@ def _causes(status: Status, observed: Observed) -> list[_Cause]:
     for revision in status.revisions:
         if revision.ready_replicas < revision.replicas:
             progress = f"{revision.name}: {revision.ready_replicas} of {revision.replicas} pods are ready"
-            causes.append(_Cause("Scaling" if revision.ready_replicas else "Starting", progress))
+            stage = workloads[revision.name].stage
+            reason = "Scaling" if revision.ready_replicas else stage.name if stage else "Starting"
+            causes.append(_Cause(reason, f"{progress}; {stage}" if stage else progress))
     if not observed.router.ready:
         causes.append(_Cause("Starting", "the router has no ready pod yet"))
     if status.draining:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slicewise.api.status import Condition, ConditionType, Phase, Status
 
-_ROUTINE = {"Serving", "ScaledToZero", "Starting", "Scaling", "Draining"}
+_ROUTINE = {"Serving", "ScaledToZero", "Starting", "Downloading", "Loading", "Warming", "Scaling", "Draining"}
 _TOLD_BY_THE_ROLLOUT = {"RollingOut", "RolloutPaused", "RolledBack"}
 
 
@@ -16,7 +16,7 @@ class Event(NamedTuple):
 
 
 def between(before: Status, after: Status) -> list[Event]:
-    return [*_rollout(before, after), *_scaling(before, after), *_health(before, after)]
+    return [*_rollout(before, after), *_scaling(before, after), *_health(before, after), *_weights(before, after)]
 
 
 def _rollout(before: Status, after: Status) -> Iterator[Event]:
@@ -44,6 +44,12 @@ def _scaling(before: Status, after: Status) -> Iterator[Event]:
     was, active = (status.condition(ConditionType.SCALING_ACTIVE) for status in (before, after))
     if was and active and was.status == "True" and active.reason == "MetricsUnknown":
         yield Event(active.reason, active.message, warning=True)
+
+
+def _weights(before: Status, after: Status) -> Iterator[Event]:
+    was, mixed = (status.condition(ConditionType.MIXED_WEIGHTS) for status in (before, after))
+    if mixed and not was:
+        yield Event(mixed.type, mixed.message, warning=True)
 
 
 def _gist(condition: Condition) -> tuple[str, str]:

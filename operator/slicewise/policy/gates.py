@@ -9,7 +9,6 @@ from slicewise.policy import statistics
 from slicewise.policy.observed import Traffic, Unknown
 
 MIN_SUCCESSES = 50
-_LATENCY_RANK = 0.95
 _NOISE_SECONDS = 0.005
 _HANG_SECONDS = 2
 # Wide, because the gates are looked at again on every tick and a false alarm costs a release.
@@ -32,7 +31,9 @@ class Verdict:
     evidence: str
 
 
-def judge(gates: Gates, traffic: Mapping[str, Traffic] | Unknown, stable: str, canary: str) -> Verdict:
+def judge(
+    gates: Gates, traffic: Mapping[str, Traffic] | Unknown, stable: str, canary: str, percentile: float
+) -> Verdict:
     if isinstance(traffic, Unknown):
         return Verdict(Finding.UNMEASURED, f"metrics are unknown: {traffic.reason}")
     if stable not in traffic or canary not in traffic:
@@ -41,7 +42,7 @@ def judge(gates: Gates, traffic: Mapping[str, Traffic] | Unknown, stable: str, c
     verdicts = [
         _share_gate("failed", gates, (old.failed, old.requests), (new.failed, new.requests)),
         _share_gate("rejected", gates, (old.rejected, old.requests), (new.rejected, new.requests)),
-        _latency_gate(gates, old, new),
+        _latency_gate(gates, percentile, old, new),
         _hang_gate(old, new),
     ]
     worst = max(verdict.finding for verdict in verdicts)
@@ -60,19 +61,21 @@ def _share_gate(what: str, gates: Gates, old: tuple[float, float], new: tuple[fl
     return _verdict(rise.low, rise.estimate, gates.max_error_increase, evidence)
 
 
-def _latency_gate(gates: Gates, old: Traffic, new: Traffic) -> Verdict:
+def _latency_gate(gates: Gates, percentile: float, old: Traffic, new: Traffic) -> Verdict:
     counts = [side.latency[-1][1] if side.latency else 0 for side in (new, old)]
     if min(counts) < MIN_SUCCESSES:
         have = f"the canary has {counts[0]:.0f} and stable {counts[1]:.0f}"
         # If everything fails on both sides, the canary is no worse, but nothing speaks for it either.
         finding = Finding.SUSPECT if new.requests and not new.ok else Finding.TOO_FEW
         return Verdict(finding, f"each side needs {MIN_SUCCESSES} successful requests; {have}")
-    stable, canary = (statistics.quantile(side.latency, _LATENCY_RANK, _Z) for side in (old, new))
+    stable, canary = (statistics.quantile(side.latency, percentile / 100, _Z) for side in (old, new))
 
     def excess(slow: float, fast: float) -> float:
         return slow - max(fast * (1 + gates.max_slowdown), fast + _NOISE_SECONDS)
 
-    evidence = f"p95 latency {canary.estimate * 1000:.0f} ms, against {stable.estimate * 1000:.0f} ms on stable"
+    evidence = (
+        f"p{percentile:g} latency {canary.estimate * 1000:.0f} ms, against {stable.estimate * 1000:.0f} ms on stable"
+    )
     return _verdict(excess(canary.low, stable.high), excess(canary.estimate, stable.estimate), 0, evidence)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,16 @@ class Problem:
     severity: Severity = Severity.LASTING
 
 
+class Stage(NamedTuple):
+    """What a starting server is doing: Downloading, Loading or Warming, which also sort in that order."""
+
+    name: str
+    note: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name.lower()} the model" + (f" ({self.note})" if self.note else "")
+
+
 @dataclass(frozen=True)
 class Workload:
     """The pods of one Deployment."""
@@ -35,6 +46,9 @@ class Workload:
     pods: int = 0
     ready: int = 0
     problem: Problem | None = None
+    stage: Stage | None = None
+    weights: tuple[str | None, ...] = ()
+    """What each ready pod loaded; None for one that has not said."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from datetime import datetime, timedelta
 
 from slicewise.api.service import InferenceService
-from slicewise.api.spec import Variant
+from slicewise.api.spec import Rollout, Variant
 from slicewise.api.status import Draining, Revision, Role, RolloutStatus
 from slicewise.api.template import Template
 from slicewise.policy import rollout, scaling
@@ -29,10 +29,9 @@ def arrange(
     rest = 100 - sum(taken)
     own = scaling.apportion(replicas, [rest, *taken])[0]
     # Where the variants leave too little traffic to share with a canary, there is nothing to judge it by.
-    rules = spec.rollout if rest > 1 else spec.rollout.model_copy(update={"strategy": "Immediate"})
-    track = rollout.advance(
-        rules, _wanted(service, spec.template(), None, observed), service.status, observed, own, now
-    )
+    rules = spec if rest > 1 else spec.model_copy(update={"rollout": Rollout(strategy="Immediate")})
+    wanted = _wanted(service, spec.template(), None, observed)
+    track = rollout.advance(rules, wanted, service.status, observed, own, now)
 
     # Rounding must leave neither side without traffic, or there would be nothing to compare.
     share = min(math.ceil(rest * track.canary_percent / 100), max(rest - 1, 0))
@@ -69,9 +68,15 @@ def _variant(service: InferenceService, variant: Variant, replicas: int, observe
 
 
 def _placed(revision: Revision, role: Role, percent: int, replicas: int, observed: Observed) -> Revision:
-    ready = observed.workload(revision.name).ready
-    share = {"role": role, "percent": percent, "replicas": replicas}
-    return revision.model_copy(update=share | {"ready_replicas": ready, "has_served": revision.has_served or ready > 0})
+    workload = observed.workload(revision.name)
+    # While some pod has not said what it loaded, what was known before still stands.
+    remembered = revision.weights if None in workload.weights or not workload.weights else []
+    facts = {
+        "ready_replicas": workload.ready,
+        "has_served": revision.has_served or workload.ready > 0,
+        "weights": sorted({*remembered, *filter(None, workload.weights)}),
+    }
+    return revision.model_copy(update={"role": role, "percent": percent, "replicas": replicas, **facts})
 
 
 def retire(

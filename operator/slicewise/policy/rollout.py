@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from slicewise.api.schema import duration
-from slicewise.api.spec import Rollout, Step
+from slicewise.api.spec import Rollout, Spec, Step
 from slicewise.api.status import Phase, Revision, Role, RolloutStatus, Status
 from slicewise.policy.gates import Finding, Verdict, judge
 from slicewise.policy.observed import Observed, Severity
@@ -23,9 +23,7 @@ class Track:
     canary_replicas: int = 0
 
 
-def advance(
-    rules: Rollout, wanted: Revision, status: Status, observed: Observed, replicas: int, now: datetime
-) -> Track:
+def advance(spec: Spec, wanted: Revision, status: Status, observed: Observed, replicas: int, now: datetime) -> Track:
     """`wanted` is the revision that the spec describes, and `replicas` what all of its traffic needs."""
     stable, rollout = status.revision(Role.STABLE), status.rollout
     if stable is None:
@@ -43,7 +41,7 @@ def advance(
         return Track(
             wanted, rollout.model_copy(update={"phase": Phase.PROMOTED, "message": why, "step_started_at": None})
         )
-    return _Canary(rules, stable, wanted, rollout, observed, replicas, now).advance()
+    return _Canary(spec, stable, wanted, rollout, observed, replicas, now).advance()
 
 
 def _works(stable: Revision, observed: Observed) -> bool:
@@ -57,13 +55,17 @@ def _works(stable: Revision, observed: Observed) -> bool:
 class _Canary:
     """One look at a rollout in progress. A step begins when it has its pods, and ends when it has its evidence."""
 
-    rules: Rollout
+    spec: Spec
     stable: Revision
     canary: Revision
     state: RolloutStatus
     observed: Observed
     replicas: int
     now: datetime
+
+    @property
+    def rules(self) -> Rollout:
+        return self.spec.rollout
 
     @property
     def steps(self) -> list[Step]:
@@ -80,7 +82,9 @@ class _Canary:
             return self._roll_back(problem.message)
         if not self.state.step or not self.steps:
             return self._begin_next_step("")
-        verdict = judge(self.rules.gates, self.observed.traffic, self.stable.name, self.canary.name)
+        verdict = judge(
+            self.rules.gates, self.observed.traffic, self.stable.name, self.canary.name, self.spec.percentile
+        )
         if verdict.finding is Finding.FAILED:
             return self._roll_back(verdict.evidence)
         if self.state.steps_passed < self.state.step:
@@ -104,7 +108,7 @@ class _Canary:
     def _begin_next_step(self, evidence: str) -> Track:
         workload, needed = self.observed.workload(self.canary.name), self._replicas_needed()
         if workload.ready < needed:
-            cause = f": {workload.problem.message}" if workload.problem else ""
+            cause = f": {why}" if (why := workload.problem.message if workload.problem else workload.stage) else ""
             return self._wait(f"waiting for the new pods, {workload.ready} of {needed} ready{cause}")
         step = self.state.steps_passed + 1
         if step > len(self.steps):

@@ -91,11 +91,13 @@ class Proxy:
         pools = [pool for pool in route.choose(request.headers) if pool.endpoints]
         if not pools:
             raise RefusalError(503, f"model {route.name!r} has no ready pod")
+        headers = _end_to_end(request.headers)
+        headers[names.OBJECTIVE_HEADER] = str(route.objective or 0)  # In place of any that the client sent.
         for pool in pools:
             started, outcome = time.monotonic(), Outcome.ABANDONED
             try:
                 with self.meter.awaiting(route.name, pool.revision):
-                    reply = await self._ask(request, body, pool)
+                    reply = await self._ask(request, headers, body, pool)
                 outcome = Outcome.FAILED if reply is None else Outcome.of(reply.status)
             finally:
                 self._record(request, route, pool.revision, outcome, time.monotonic() - started)
@@ -103,7 +105,9 @@ class Proxy:
                 return reply
         raise RefusalError(502, f"no pod of model {route.name!r} could be reached")
 
-    async def _ask(self, request: web.Request, body: bytes, pool: Pool) -> web.Response | None:
+    async def _ask(
+        self, request: web.Request, headers: CIMultiDict[str], body: bytes, pool: Pool
+    ) -> web.Response | None:
         """Inference has no side effect, so a request whose connection failed may go to another pod."""
         tried: list[Endpoint] = []
         while len(tried) < _ATTEMPTS_PER_REVISION and (endpoint := pool.pick(tried)):
@@ -113,14 +117,14 @@ class Proxy:
                 async with self.session.request(
                     request.method,
                     URL(endpoint.url + request.rel_url.raw_path_qs, encoded=True),
-                    headers=_end_to_end(request.headers),
+                    headers=headers,
                     data=body or None,
                     allow_redirects=False,
                 ) as upstream:
-                    headers = _end_to_end(upstream.headers)
-                    headers[names.REVISION_HEADER] = pool.revision
+                    returned = _end_to_end(upstream.headers)
+                    returned[names.REVISION_HEADER] = pool.revision
                     reply = await _read(upstream.content, _allow_reply)
-                    return web.Response(status=upstream.status, body=reply, headers=headers)
+                    return web.Response(status=upstream.status, body=reply, headers=returned)
             except aiohttp.ClientError:
                 continue
             finally:

@@ -46,7 +46,7 @@ class Routes:
         app.router.add_get("/v2/health/live", self._live)
         app.router.add_get("/v2/health/ready", self._ready)
         app.router.add_get("/metrics", self._metrics)
-        app.router.add_get(names.ROUTER_STATE_PATH + "/{model}", self._state)
+        app.router.add_get(names.STATE_PATH + "/{model}", self._state)
         return app
 
     async def _model(self, request: web.Request) -> web.Response:

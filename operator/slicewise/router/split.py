@@ -35,6 +35,7 @@ class Route:
     variants: dict[str, Pool] = field(default_factory=dict)
     arms: dict[str, int] = field(default_factory=dict)
     sticky_header: str | None = None
+    objective: float | None = None
 
     @property
     def pools(self) -> list[Pool]:

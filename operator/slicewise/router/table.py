@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from slicewise.api import names
 from slicewise.api.pods import is_serving, pod_url
-from slicewise.api.schema import Json
+from slicewise.api.schema import Json, duration
 from slicewise.api.status import Role
 from slicewise.router.balancer import Pool
 from slicewise.router.split import CONTROL, Route
@@ -31,6 +31,8 @@ class Table:
 def _route(service: Json, known: dict[str, Pool]) -> Route:
     route = Route(service["metadata"]["name"])
     route.sticky_header = service["spec"].get("experiment", {}).get("stickyHeader")
+    if latency := service["spec"].get("slo", {}).get("latency"):
+        route.objective = duration(latency).total_seconds()
     canary_percent = 0
     for revision in service.get("status", {}).get("revisions", []):
         pool, percent = known.get(revision["name"]) or Pool(revision["name"]), revision["percent"]

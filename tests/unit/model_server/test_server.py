@@ -7,7 +7,7 @@ import pytest
 import urllib3
 from aiohttp import web
 
-from tests.support.http import serving, tensor
+from tests.support.http import free_port, serving, tensor
 from tests.support.servers import is_ready, server_process, write_handler
 from tests.support.waiting import until
 
@@ -75,3 +75,12 @@ async def test_a_refusal_from_the_hub_ends_the_log(tmp_path, status, code, compl
     async with serving(hub) as url:
         words = await asyncio.to_thread(last_words, "hf://org/name@v2", HF_ENDPOINT=url, HF_HOME=str(tmp_path))
     assert words.startswith(complaint)
+
+
+def test_a_warm_start_from_the_hub_needs_no_network(tmp_path):
+    uri, versions = "hf://cross-encoder/ms-marco-MiniLM-L6-v2", []
+    for environment in ({}, {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}):
+        with server_process("serve", uri, f"--cache={tmp_path}", **environment) as (_, url):
+            versions.append(urllib3.request("GET", f"{url}/slicewise/state").json()["weights"])
+    assert versions[0] == versions[1]
+    assert versions[0].startswith("hf:")

@@ -27,6 +27,9 @@ def available() -> dict[str, Image]:
         # All replicas share the user's own downloads, and this machine's few cores.
         "HF_HUB_CACHE": str(hub),
         "OMP_NUM_THREADS": "1",
+        # This machine's cloud identity, if it has one, is not the pods' to use.
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "NO_GCE_CHECK": "true",
         **{name: value for name, value in os.environ.items() if name.upper().startswith(_INHERITED)},
     }
     return {

@@ -5,6 +5,7 @@ import asyncio
 from slicewise.api.pods import is_leaving
 from slicewise.clients.kubernetes import PODS, SERVICES, Kubernetes
 from slicewise.local.agent import nodes
+from slicewise.local.agent.claims import provision
 from slicewise.local.agent.logs import serve_logs
 from slicewise.local.agent.pod import PodRunner
 from slicewise.local.agent.sandbox import Host, Sandbox
@@ -24,7 +25,12 @@ async def run_agent(kubernetes: Kubernetes, home: Home, network: Network) -> Non
     await serve_logs(runners.values(), home, network)
 
     async with asyncio.TaskGroup() as group:
-        for job in (nodes.keep_registered(kubernetes, network), pods.run(), services.run()):
+        for job in (
+            nodes.keep_registered(kubernetes, network),
+            provision(kubernetes, home),
+            pods.run(),
+            services.run(),
+        ):
             group.create_task(job)
         while await changed.wait():
             changed.clear()

@@ -15,6 +15,7 @@ from slicewise.api.schema import Json
 from slicewise.api.service import Key
 from slicewise.clients.kubernetes import SERVICE_ACCOUNTS, Kind, Kubernetes
 from slicewise.local import pki
+from slicewise.local.agent.claims import CLAIMS, VOLUMES
 from slicewise.local.agent.images import Image
 from slicewise.local.home import Home
 from slicewise.local.network import Network
@@ -55,10 +56,7 @@ class Sandbox:
 
     async def mount(self) -> None:
         volumes = {volume["name"]: volume for volume in self.pod["spec"].get("volumes", [])}
-        folders = {
-            name: Path(volume["hostPath"]["path"]) if "hostPath" in volume else self.folder / "volumes" / name
-            for name, volume in volumes.items()
-        }
+        folders = {name: await self._folder_of(volume) for name, volume in volumes.items()}
         self._mounts = {
             mount["mountPath"].rstrip("/"): folders[mount["name"]] / mount.get("subPath", "")
             for mount in self.container.get("volumeMounts", [])
@@ -104,8 +102,18 @@ class Sandbox:
         pattern = rf"(^|[\s=\"']|file://)({paths})(?=$|[\s/\"'])"
         return re.sub(pattern, lambda found: f"{found[1]}{self._mounts[found[2]]}", text)
 
+    async def _folder_of(self, volume: Json) -> Path:
+        if claimed := volume.get("persistentVolumeClaim"):
+            get = self.host.kubernetes.get
+            claim = await get(CLAIMS, Key(self.pod["metadata"]["namespace"], claimed["claimName"]))
+            bound = claim and await get(VOLUMES, Key("", claim["spec"]["volumeName"]))
+            if not bound or "hostPath" not in bound["spec"]:
+                raise SetupError(f"the claim {claimed['claimName']} is not bound to a hostPath volume")
+            volume = bound["spec"]
+        return Path(volume["hostPath"]["path"]) if "hostPath" in volume else self.folder / "volumes" / volume["name"]
+
     async def _fill(self, folder: Path, volume: Json) -> None:
-        if "hostPath" in volume:
+        if "hostPath" in volume or "persistentVolumeClaim" in volume:
             return
         files: dict[str, bytes] = {}
         if source := volume.get("configMap"):
@@ -115,7 +123,7 @@ class Sandbox:
         elif volume["name"].startswith("kube-api-access-"):
             files = await self._credentials()
         elif "emptyDir" not in volume:
-            raise SetupError("the local cluster has only emptyDir, configMap, secret and hostPath volumes")
+            raise SetupError("the local cluster has only emptyDir, configMap, secret, hostPath and claimed volumes")
         if source and "items" in source:
             files = {item["path"]: files[item["key"]] for item in source["items"] if item["key"] in files}
         _write(folder, files)

@@ -3,10 +3,13 @@ import threading
 
 import pytest
 
-from slicewise_server.errors import UnavailableError
+from slicewise_server.errors import DeviceLostError, OutOfMemoryError
 from slicewise_server.metrics import Metrics
 from slicewise_server.piece import Piece
-from slicewise_server.scheduling.batcher import MAX_QUEUED_ROWS, Batcher
+from slicewise_server.scheduling.batcher import Batcher
+from slicewise_server.scheduling.placement import Placement
+from slicewise_server.scheduling.selection import Ceilings
+from slicewise_server.scheduling.worker import Worker
 from tests.support.waiting import eventually
 
 AN_HOUR = 3600
@@ -17,7 +20,12 @@ class Rig:
 
     def __init__(self, max_wait=0):
         self.batches, self.free = [], threading.Event()
-        self.batcher = Batcher(self.run, 4, max_wait, Metrics("m"))
+        self.batcher = Batcher(
+            Placement(self.run, Worker("model"), may_move=False), Ceilings(4), max_wait, Metrics("m")
+        )
+        # A fixed cost that rules, so that what is batched does not depend on this machine's timing.
+        self.batcher._cost.fixed, self.batcher._cost.observe = AN_HOUR, lambda *_: None
+        self.fits = 4
 
     async def __aenter__(self):
         self.serving = asyncio.create_task(self.batcher.serve())
@@ -31,7 +39,9 @@ class Rig:
         self.batches.append(list(payloads))
         self.free.wait()
         if min(payloads) < 0:
-            raise ArithmeticError
+            raise DeviceLostError if -13 in payloads else ArithmeticError
+        if len(payloads) > self.fits:
+            raise OutOfMemoryError
         return [2 * payload for payload in payloads]
 
     async def queue_up(self, pieces):
@@ -100,7 +110,17 @@ async def test_abandoned_work_never_reaches_the_model():
         assert rig.batches == [[0], [777]]
 
 
-def test_the_queue_is_bounded():
-    batcher = Rig().batcher
-    with batcher.reserve(MAX_QUEUED_ROWS), pytest.raises(UnavailableError), batcher.reserve(1):
-        pass
+async def test_a_batch_that_does_not_fit_is_split_and_later_ones_are_smaller():
+    async with Rig() as rig:
+        rig.fits = 3
+        assert await rig.answer(map(Piece, range(1, 9))) == [[2 * number] for number in range(1, 9)]
+        assert rig.batches[1:] == [[1, 2, 3, 4], [1, 2], [3, 4], [5, 6, 7], [8]]
+
+
+async def test_a_lost_device_ends_the_serving():
+    async with Rig() as rig:
+        rig.free.set()
+        request = asyncio.create_task(rig.batcher.submit([Piece(-13)]))
+        with pytest.raises(DeviceLostError):
+            await rig.serving
+        request.cancel()

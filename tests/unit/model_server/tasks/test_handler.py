@@ -50,6 +50,34 @@ async def test_a_handler_may_declare_prepare_and_finish(tmp_path):
         assert (await server.get("/v2/models/m"))[1]["inputs"] == [{"name": "text", "datatype": "BYTES", "shape": [-1]}]
 
 
+async def test_a_handler_warms_up_on_its_example_and_its_bounds_are_kept(tmp_path):
+    body = """
+        def inputs(self):
+            return {"x": ("INT64", [-1], range(10))}
+        def example(self):
+            return {"x": torch.tensor([3])}
+        def predict(self, inputs):
+            (self.folder / "warm").touch()
+            return inputs
+    """
+    async with served(**write_handler(tmp_path, body)) as server:
+        assert (tmp_path / "warm").exists()
+        reply = await server.post({"inputs": [tensor("x", "INT64", [1], [10])]})
+    assert reply == (400, {"error": "input 'x' must be from 0 to 9"})
+
+
+async def test_a_request_too_large_for_memory_is_run_in_parts(tmp_path):
+    body = """
+        def predict(self, inputs):
+            if len(inputs["x"]) > 3:
+                raise torch.OutOfMemoryError("CUDA out of memory")
+            return inputs
+    """
+    async with served(**write_handler(tmp_path, body)) as server:
+        _, reply = await server.post(numbers(*([number] for number in range(20))))
+    assert outputs(reply) == {"x": list(range(20))}
+
+
 async def test_a_missing_input_is_the_clients_fault(tmp_path):
     async with served(**write_handler(tmp_path, DOUBLE)) as server:
         assert await server.post(texts("a")) == (400, {"error": "input 'x' is missing"})

@@ -1,28 +1,21 @@
 import asyncio
 
 import pytest
-from transformers import AutoTokenizer, BertConfig, BertForSequenceClassification, BertModel, pipeline, set_seed
+import torch
+from safetensors.torch import load_file
+from transformers import pipeline
 
 from slicewise_server.errors import LoadError
-from slicewise_server.settings import TaskName
+from slicewise_server.settings import Precision, TaskName
 from tests.support.http import outputs, tensor, texts
-from tests.support.servers import SENTENCES, SST2, served
-
-
-def tiny_model(folder, architecture=BertForSequenceClassification, **config):
-    set_seed(1)
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-    architecture(BertConfig(initializer_range=0.5, **sizes, **config)).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(SST2).save_pretrained(folder)
-    return str(folder)
+from tests.support.servers import SENTENCES, SST2, served, tiny_model
 
 
 async def assert_matches_the_pipeline(uri, reference):
     expected = pipeline("text-classification", reference, device="cpu")(SENTENCES, truncation=True)
     async with served(uri=uri) as server:
-        together = outputs((await server.post(texts(*SENTENCES)))[1])
-        apart = [outputs(reply) for _, reply in await asyncio.gather(*(server.post(texts(each)) for each in SENTENCES))]
-    for answers in (together, {name: [each[name][0] for each in apart] for name in together}):
+        results = await server.together_and_apart(SENTENCES)
+    for answers in results:
         assert answers["label"] == [each["label"] for each in expected]
         assert answers["score"] == pytest.approx([each["score"] for each in expected], abs=1e-4)
 
@@ -35,7 +28,6 @@ async def test_a_real_model_answers_as_transformers_does():
     "config",
     [
         {"num_labels": 3, "problem_type": "multi_label_classification"},
-        {"num_labels": 1},
         {"num_labels": 1, "problem_type": "regression"},
     ],
 )
@@ -49,8 +41,11 @@ async def test_other_heads_are_scored_as_transformers_scores_them(tmp_path, conf
     [
         ({"inputs": [tensor("text", "INT32", [1], [1])]}, "input 'text' must be BYTES, not INT32"),
         ({"inputs": [tensor("text", "BYTES", [1, 2], ["a", "b"])]}, "input 'text' must have shape [-1], not [1, 2]"),
-        (texts(), "input 'text' has no rows; the first dimension counts them"),
-        (texts(*["a"] * 1025), "a request may have 1024 rows, not 1025"),
+        (
+            texts("a " * 600) | {"parameters": {"truncate": False}},
+            "each row of 'text' or 'input_ids' must have from 1 to 512 tokens",
+        ),
+        (texts(*["a"] * 1025), "input 'text' may have 1024 rows, not 1025"),
         (texts("a") | {"outputs": [{"name": "logits"}]}, "unknown output 'logits'; the model gives label, score"),
     ],
 )
@@ -59,13 +54,49 @@ async def test_a_bad_request_names_its_fault(tmp_path, body, complaint):
         assert await server.post(body) == (400, {"error": complaint})
 
 
-@pytest.mark.parametrize(
-    ("task", "complaint"), [(None, "no built-in task for BertModel"), (TaskName.TEXT_CLASSIFICATION, "at random")]
-)
-async def test_a_model_with_no_classifier_is_refused(tmp_path, task, complaint):
-    with pytest.raises(LoadError, match=complaint):
-        async with served(uri=tiny_model(tmp_path, BertModel), task=task):
+async def test_a_model_with_no_classifier_is_refused(tmp_path):
+    with pytest.raises(LoadError, match="at random"):
+        async with served(uri=tiny_model(tmp_path, "BertModel"), task=TaskName.TEXT_CLASSIFICATION):
             pass
+
+
+async def test_an_out_of_range_token_fails_alone_and_never_reaches_the_model(tmp_path):
+    requests = [{"inputs": [tensor("input_ids", "INT64", [1, 3], [101, token, 102])]} for token in (*range(7), 30522)]
+    async with served(uri=tiny_model(tmp_path)) as server:
+        *good, bad = await asyncio.gather(*map(server.post, requests))
+        assert 'batch_rows_sum{model="m"} 7.0' in server.model.metrics.exposition().decode()
+    assert [status for status, _ in good] == [200] * 7
+    assert bad == (400, {"error": "input 'input_ids' must be from 0 to 30521"})
+
+
+@pytest.mark.parametrize("precision", [Precision.BF16, Precision.FP16])
+async def test_a_lower_precision_gives_nearly_but_not_exactly_the_same(tmp_path, precision):
+    expected = [
+        each["score"] for each in pipeline("text-classification", tiny_model(tmp_path), device="cpu")(SENTENCES[:4])
+    ]
+    async with served(uri=str(tmp_path), precision=precision) as server:
+        scores = outputs((await server.post(texts(*SENTENCES[:4])))[1])["score"]
+    assert scores == pytest.approx(expected, abs=0.05)
+    assert scores != pytest.approx(expected, abs=1e-6)
+
+
+async def test_pickled_weights_load_when_asked_for(tmp_path):
+    tiny_model(tmp_path)
+    torch.save(load_file(tmp_path / "model.safetensors"), tmp_path / "pytorch_model.bin")
+    (tmp_path / "model.safetensors").unlink()
+    async with served(uri=str(tmp_path), allow_pickle=True) as server:
+        assert (await server.post(texts("a")))[0] == 200
+
+
+async def test_a_repositorys_code_does_not_run_unasked(tmp_path):
+    config = tmp_path / "config.json"
+    tiny_model(tmp_path, auto_map={"AutoConfig": "own.Config", "AutoModelForSequenceClassification": "own.Model"})
+    config.write_text(config.read_text().replace('"bert"', '"own"'))
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(LoadError, match="trustRemoteCode"):
+        async with served(uri=str(tmp_path)):
+            pass
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize(("pattern", "complaint"), [("*.safetensors", "pickled weights"), ("tokenizer*", "tokenizer")])

@@ -58,3 +58,19 @@ def test_users_may_override_our_environment_but_not_our_labels():
     template = render(pod=written)["spec"]["template"]
     assert [each["value"] for each in template["spec"]["containers"][0]["env"] if each["name"] == "HF_HOME"] == ["/hub"]
     assert template["metadata"]["labels"].items() >= {"slicewise.dev/service": "m", "a": "b"}.items()
+
+
+def test_a_claim_is_mounted_once_even_if_it_is_both_source_and_cache():
+    spec = pod(model={"uri": "pvc://models/my model", "cache": {"claimName": "models"}})
+    (container,) = spec["containers"]
+    assert [volume["persistentVolumeClaim"] for volume in spec["volumes"][1:]] == [
+        {"claimName": "models", "readOnly": False}
+    ]
+    assert [mount.get("readOnly", False) for mount in container["volumeMounts"][1:]] == [True, False]
+    assert container["args"][1] == "file:///mnt/slicewise/source/my%20model"
+    assert spec["securityContext"]["fsGroup"] == spec["securityContext"]["runAsGroup"]
+
+
+def test_a_slow_start_is_covered_by_the_services_own_deadline():
+    probe = pod(server={"startupTimeout": "2h"})["containers"][0]["startupProbe"]
+    assert probe["periodSeconds"] * probe["failureThreshold"] == 7200

@@ -10,7 +10,7 @@ from tests.support.world import traffic, traffic_of
 
 
 def finding(stable, canary):
-    return judge(Gates(), {"old": stable, "new": canary}, "old", "new").finding
+    return judge(Gates(), {"old": stable, "new": canary}, "old", "new", 95).finding
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_findings(stable, canary, expected):
 
 @pytest.mark.parametrize("measured", [Unknown("down"), {}, {"old": traffic(900)}])
 def test_missing_metrics_never_pass(measured):
-    assert judge(Gates(), measured, "old", "new").finding is Finding.UNMEASURED
+    assert judge(Gates(), measured, "old", "new", 95).finding is Finding.UNMEASURED
 
 
 def test_a_twin_of_stable_is_not_failed_by_noise():

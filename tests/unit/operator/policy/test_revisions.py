@@ -1,4 +1,4 @@
-from slicewise.policy.observed import Unknown
+from slicewise.policy.observed import Unknown, Workload
 from tests.support.manifests import variant
 from tests.support.world import World
 
@@ -89,3 +89,13 @@ def test_with_all_users_in_variants_a_change_needs_no_canary():
     world.push("b")
     world.start_pods()
     assert world.status.rollout.phase == "Promoted"
+
+
+def test_pods_with_different_weights_are_reported_once_and_for_as_long_as_it_lasts():
+    world = World(replicas=2)
+    for loaded in (("hf:1", "hf:2"), (None, None), ("hf:2", "hf:1")):
+        world.see(workloads={world.stable.name: Workload(2, 2, weights=loaded)})
+        assert world.condition("MixedWeights") == ("True", "SourceChanged")
+    world.see(workloads={world.stable.name: Workload(2, 2, weights=("hf:2", "hf:2"))})
+    assert (world.stable.weights, world.reasons.count("MixedWeights")) == (["hf:2"], 1)
+    assert "MixedWeights" not in [condition.type for condition in world.status.conditions]

@@ -23,7 +23,9 @@ from tests.support.waiting import eventually
 
 
 async def echo(request):
-    return web.Response(body=await request.read(), headers={"Pod": request.host})
+    return web.Response(
+        body=await request.read(), headers={"Pod": request.host, "Told": request.headers[names.OBJECTIVE_HEADER]}
+    )
 
 
 class Rig:
@@ -45,7 +47,7 @@ class Rig:
 
     def route(self, *revisions):
         listed = [{"name": name, "role": role, "percent": share, "variant": name} for name, role, share in revisions]
-        spec = {"experiment": {"stickyHeader": "x-user-id"}}
+        spec = {"experiment": {"stickyHeader": "x-user-id"}, "slo": {"latency": "200ms"}}
         self.table.rebuild([{"metadata": {"name": "m"}, "spec": spec, "status": {"revisions": listed}}], self.pods)
         self.meter.follow(self.table.routes.values())
 
@@ -55,7 +57,7 @@ class Rig:
             return response
 
     async def revisions_in_use(self):
-        async with self.client.get(f"{names.ROUTER_STATE_PATH}/m") as response:
+        async with self.client.get(f"{names.STATE_PATH}/m") as response:
             return (await response.json())["revisions"]
 
     def counts(self):
@@ -141,6 +143,12 @@ async def test_a_canary_with_no_share_never_stands_in(rig):
     rig.route(("old", "Stable", 100), ("new", "Canary", 0))
     response = await rig.post()
     assert (response.status, response.headers["Retry-After"]) == (503, "1")
+
+
+async def test_pods_are_told_the_services_objective_and_not_the_clients(rig):
+    await rig.add_pod("r")
+    rig.route(("r", "Stable", 100))
+    assert (await rig.post(headers={names.OBJECTIVE_HEADER: "99"})).headers["Told"] == "0.2"
 
 
 async def test_an_unknown_model_is_named(rig):

@@ -1,0 +1,50 @@
+"""Between the server's arrays and what a model's code takes and returns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from slicewise_server.errors import RequestError
+from slicewise_server.tensors import Array, Tensors, objects
+
+
+def to_torch(tensors: Tensors, device: torch.device) -> dict[str, Any]:
+    """BYTES, and any other objects, become lists."""
+    return {name: _to_torch(array, device) for name, array in tensors.items()}
+
+
+def _to_torch(array: Array, device: torch.device) -> Any:
+    if array.dtype == object:
+        return array.ravel().tolist() if array.size == len(array) else array.tolist()
+    tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
+    # From pinned memory the copy is asynchronous, and overlaps with launching the first kernels.
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def to_arrays(returned: object) -> Tensors:
+    """Always copies: a model, or a CUDA graph, may write its next batch into the same memory."""
+    if not isinstance(returned, Mapping) or not returned:
+        raise RequestError(f"the model must return a dict of tensors, not {type(returned).__name__}")
+    values = {str(name): _start_copy(value) for name, value in returned.items()}
+    for device in {value.device for value in returned.values() if isinstance(value, torch.Tensor) and value.is_cuda}:
+        torch.cuda.current_stream(device).synchronize()
+    return {name: _to_array(name, value) for name, value in values.items()}
+
+
+def _start_copy(value: object) -> object:
+    if not isinstance(value, torch.Tensor):
+        return value
+    tensor = value.float() if value.dtype == torch.bfloat16 else value
+    return tensor.detach().to("cpu", non_blocking=value.is_cuda, copy=True)
+
+
+def _to_array(name: str, value: object) -> Array:
+    if isinstance(value, torch.Tensor):
+        return value.numpy()
+    if isinstance(value, np.ndarray | np.generic):
+        return np.array(value, dtype=object if value.dtype.kind in "SU" else None)
+    if isinstance(value, list | tuple):
+        return objects(value)
+    raise RequestError(f"the model returned {name!r} as {type(value).__name__}; it must be a tensor or a list")

@@ -1,0 +1,53 @@
+"""Getting more from the CPU without changing a model's precision."""
+
+import threading
+from time import thread_time
+
+import torch
+from torch import nn
+
+_BRIEF_SECONDS = 0.002
+_TYPICAL_TOKENS = 256
+_MOST_PACKED_BYTES = 2**30
+
+
+class ThreadGovernor(threading.local):
+    """Brief batches run on one thread. torch's others would gain nothing, and spin on the cores that HTTP needs."""
+
+    def __init__(self, all_threads: int) -> None:
+        self._all, self._threads = all_threads, 0
+        self._recent_peak = 0.0
+
+    def __enter__(self) -> None:
+        self._started = thread_time()
+
+    def __exit__(self, *_: object) -> None:
+        self._recent_peak = max(0.9 * self._recent_peak, thread_time() - self._started)
+        threads = 1 if self._recent_peak < _BRIEF_SECONDS else self._all
+        if threads != self._threads:
+            torch.set_num_threads(threads)
+            self._threads = threads
+
+
+def pack_linear_layers(model: nn.Module) -> None:
+    """Lays weights out for oneDNN once. Otherwise each call does so again, which is much of a small batch's time.
+
+    The original weights stay, since some models read them directly; so large models are left alone.
+    """
+    layers = [each for each in model.modules() if type(each) is nn.Linear and each.weight.dtype == torch.float32]
+    can_pack = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    if not (can_pack and hasattr(torch.ops.mkldnn, "_linear_pointwise")):
+        return
+    if sum(layer.weight.nbytes for layer in layers) <= _MOST_PACKED_BYTES:
+        for layer in layers:
+            _pack(layer)
+
+
+def _pack(layer: nn.Linear) -> None:
+    packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _TYPICAL_TOKENS)
+
+    def forward(input: torch.Tensor) -> torch.Tensor:  # noqa: A002
+        result: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, packed, layer.bias, "none", [], "")
+        return result
+
+    layer.forward = forward  # type: ignore[method-assign]

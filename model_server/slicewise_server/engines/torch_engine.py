@@ -1,0 +1,118 @@
+"""Running a batch with torch: precision, compilation, bucketed shapes, and what to make of a failure."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from slicewise_server import tensors
+from slicewise_server.engines import conversion, cpu, device
+from slicewise_server.errors import DeviceLostError, OutOfMemoryError, RequestError, one_line
+from slicewise_server.settings import Precision, Settings
+from slicewise_server.tensors import Tensors
+
+Forward = Callable[[dict[str, Any]], object]
+Runner = Callable[[Tensors], Tensors]
+
+_DTYPES = {Precision.FP32: torch.float32, Precision.FP16: torch.float16, Precision.BF16: torch.bfloat16}
+_SHORTEST_BUCKET = 16
+
+
+def _buckets(smallest: int, largest: int) -> list[int]:
+    return [*(size for power in range(32) if (size := smallest << power) < largest), largest]
+
+
+@dataclass(frozen=True)
+class Engine:
+    device: torch.device
+    max_rows: int
+    dtype: torch.dtype | None = None
+    """None keeps the weights as they are stored."""
+    compiles: bool = False
+    uses_buckets: bool = False
+    """A CUDA graph is recorded for one shape, so batches are padded to a few: powers of two."""
+
+    @classmethod
+    def create(cls, settings: Settings) -> Self:
+        chosen = device.select(settings.device)
+        dtype = _DTYPES[settings.precision] if settings.precision else None
+        return cls(chosen, settings.max_batch_size, dtype, settings.compile, settings.compile and chosen.type == "cuda")
+
+    def with_max_rows(self, rows: int) -> Self:
+        return replace(self, max_rows=min(self.max_rows, rows))
+
+    def place(self, model: torch.nn.Module) -> torch.nn.Module:
+        model = model.to(self.device).eval()
+        if self.device.type == "cpu" and not self.compiles:
+            cpu.pack_linear_layers(model)
+        return model
+
+    def memory(self) -> dict[str, int]:
+        if self.device.type != "cuda":
+            return {}
+        total = torch.cuda.get_device_properties(self.device).total_memory
+        return {"allocated": torch.cuda.memory_allocated(), "reserved": torch.cuda.memory_reserved(), "total": total}
+
+    def padded_length(self, length: int, limit: int) -> int:
+        buckets = _buckets(_SHORTEST_BUCKET, limit) if self.uses_buckets else ()
+        return next((size for size in buckets if size >= length), length)
+
+    def warm_shapes(self, max_length: int = 1) -> Iterator[tuple[int, int]]:
+        """The rows and lengths to run before serving, small ones first."""
+        if self.uses_buckets:
+            lengths = _buckets(_SHORTEST_BUCKET, max_length)
+            yield from ((rows, length) for rows in _buckets(1, self.max_rows) for length in lengths)
+        else:
+            yield from dict.fromkeys([(1, min(8, max_length)), (min(4, self.max_rows), min(32, max_length))])
+
+    def runner(self, forward: Forward, *, autocast: bool = False, by_rows: bool = True) -> Runner:
+        """`autocast` is for code whose weights we cannot convert. Without `by_rows`, shapes are left alone."""
+        if self.compiles:
+            forward = torch.compile(forward, dynamic=True, mode="reduce-overhead" if self.uses_buckets else None)
+        is_reduced = autocast and self.dtype in (torch.float16, torch.bfloat16)
+        threads = cpu.ThreadGovernor(torch.get_num_threads())
+
+        def run(batch: Tensors) -> Tensors:
+            rows = tensors.count_rows(batch) if by_rows else 0
+            padded = self._padded_rows(rows)
+            if padded > rows:
+                repeated = np.minimum(np.arange(padded), rows - 1)
+                batch = {name: array[repeated] for name, array in batch.items()}
+            with threads, torch.autocast(self.device.type, self.dtype) if is_reduced else nullcontext():
+                outputs = self.guarded(lambda: conversion.to_arrays(forward(conversion.to_torch(batch, self.device))))
+            for name, array in outputs.items() if by_rows else ():
+                if not array.ndim or len(array) != padded:
+                    found = len(array) if array.ndim else "no rows"
+                    raise RequestError(f"the model was given {padded} rows, but its output {name!r} has {found}")
+            return tensors.cut(outputs, 0, rows) if padded > rows else outputs
+
+        return run
+
+    def guarded(self, compute: Callable[[], Any]) -> Any:
+        try:
+            with torch.inference_mode():
+                if self.uses_buckets:
+                    torch.compiler.cudagraph_mark_step_begin()
+                return compute()
+        except torch.OutOfMemoryError as error:
+            message = one_line(error)
+        except RuntimeError:
+            self._check_device()
+            raise
+        # Out here the traceback, and with it the failed batch's tensors, has been let go.
+        torch.cuda.empty_cache()
+        raise OutOfMemoryError(f"the request does not fit in the device's memory: {message}")
+
+    def _padded_rows(self, rows: int) -> int:
+        buckets = _buckets(1, self.max_rows) if self.uses_buckets and rows else ()
+        return next((size for size in buckets if size >= rows), rows)
+
+    def _check_device(self) -> None:
+        if self.device.type == "cuda":
+            try:
+                torch.cuda.synchronize()
+            except RuntimeError as error:
+                raise DeviceLostError(f"the GPU can no longer be used: {one_line(error)}") from error

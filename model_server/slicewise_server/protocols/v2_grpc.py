@@ -1,0 +1,122 @@
+"""Open Inference Protocol v2 over gRPC."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+from open_inference.grpc import protocol
+
+from slicewise_server import limits
+from slicewise_server.errors import BadRequestError, RequestError
+from slicewise_server.model import VERSION, Answer, Model
+from slicewise_server.protocols import metadata, wire
+from slicewise_server.protocols.exchange import Decoded, exchange, selected
+from slicewise_server.tensors import DATATYPES, Array
+
+_CODES = {
+    400: grpc.StatusCode.INVALID_ARGUMENT,
+    404: grpc.StatusCode.NOT_FOUND,
+    413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    503: grpc.StatusCode.UNAVAILABLE,
+}
+_CONTENTS = {
+    "BOOL": "bool",
+    **{f"{sign}INT{bits}": f"{sign.lower()}int" for sign in ("", "U") for bits in (8, 16, 32)},
+    **{datatype: datatype.lower() for datatype in ("INT64", "UINT64", "FP32", "FP64", "BYTES")},
+}
+_OPTIONS = [
+    ("grpc.max_receive_message_length", limits.MAX_BODY_BYTES),
+    ("grpc.max_connection_idle_ms", limits.IDLE_SECONDS * 1000),
+]
+
+
+def create_server(model: Model, socket: str) -> grpc.aio.Server:
+    server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=limits.MAX_CONNECTIONS)
+    service = _Service(model)
+    methods = {
+        "ServerLive": service.server_live,
+        "ServerReady": service.server_ready,
+        "ModelReady": service.model_ready,
+        "ServerMetadata": service.server_metadata,
+        "ModelMetadata": service.model_metadata,
+        "ModelInfer": service.model_infer,
+    }
+    handlers = {name: _handler(name, method) for name, method in methods.items()}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("inference.GRPCInferenceService", handlers)])
+    server.add_insecure_port(f"unix-abstract:{socket[1:]}" if socket.startswith("\0") else f"unix:{socket}")
+    return server
+
+
+def _handler(name: str, method: Callable[[Any], Awaitable[dict[str, Any]]]) -> Any:
+    """Each method returns the fields of its response."""
+    request_type, response_type = getattr(protocol, f"{name}Request"), getattr(protocol, f"{name}Response")
+
+    async def handle(request: Any, context: Any) -> Any:
+        try:
+            return response_type(**await method(request))
+        except RequestError as error:
+            await context.abort(_CODES.get(error.status, grpc.StatusCode.INTERNAL), str(error)[:1000])
+
+    return grpc.unary_unary_rpc_method_handler(handle, request_type.FromString, response_type.SerializeToString)
+
+
+@dataclass(frozen=True)
+class _Service:
+    model: Model
+
+    async def server_live(self, _: Any) -> dict[str, Any]:
+        return {"live": True}
+
+    async def server_ready(self, _: Any) -> dict[str, Any]:
+        return {"ready": self.model.ready}
+
+    async def model_ready(self, request: Any) -> dict[str, Any]:
+        return {"ready": self.model.ready and request.name == self.model.name and request.version in ("", VERSION)}
+
+    async def server_metadata(self, _: Any) -> dict[str, Any]:
+        return metadata.of_server()
+
+    async def model_metadata(self, request: Any) -> dict[str, Any]:
+        self.model.require(request.name, request.version)
+        return metadata.of_model(self.model)
+
+    async def model_infer(self, request: Any) -> dict[str, Any]:
+        self.model.require(request.model_name, request.model_version)
+        return await exchange(self.model, lambda: _decode(request))
+
+
+def _decode(request: Any) -> Decoded[dict[str, Any]]:
+    raws = list(request.raw_input_contents) or [None] * len(request.inputs)
+    if not request.inputs or len(raws) != len(request.inputs):
+        raise BadRequestError("the request needs 'inputs', and either no 'raw_input_contents' or one for each")
+    inputs = {tensor.name: _tensor(tensor, raw) for tensor, raw in zip(request.inputs, raws, strict=True)}
+    if len(inputs) != len(raws):
+        raise BadRequestError("'inputs' names a tensor twice")
+    parameters = {name: value for name, each in request.parameters.items() for _, value in each.ListFields()}
+
+    def encode(answer: Answer) -> dict[str, Any]:
+        outputs = selected(answer.outputs, [output.name for output in request.outputs])
+        return {
+            "model_name": request.model_name,
+            "model_version": VERSION,
+            "id": request.id,
+            "outputs": [
+                {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
+                for name, array in outputs.items()
+            ],
+            # Triton's client reads nothing else.
+            "raw_output_contents": [wire.to_raw(array) for array in outputs.values()],
+        }
+
+    return inputs, parameters, encode
+
+
+def _tensor(tensor: Any, raw: bytes | None) -> Array:
+    name, datatype, shape = tensor.name, tensor.datatype, list(tensor.shape)
+    wire.check_header(name, datatype, shape)
+    if raw is not None:
+        return wire.from_raw(name, datatype, shape, raw)
+    if datatype not in _CONTENTS:
+        raise BadRequestError(f"input {name!r}: {datatype} can be sent only in 'raw_input_contents'")
+    return wire.from_values(name, datatype, shape, list(getattr(tensor.contents, f"{_CONTENTS[datatype]}_contents")))

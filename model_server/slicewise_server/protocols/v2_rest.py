@@ -1,0 +1,95 @@
+"""Open Inference Protocol v2 over HTTP: JSON, and binary tensors after it."""
+
+from typing import Any
+
+import orjson
+
+from slicewise_server.errors import BadRequestError
+from slicewise_server.model import VERSION, Answer, Model
+from slicewise_server.protocols import wire
+from slicewise_server.protocols.exchange import Decoded, selected
+from slicewise_server.protocols.http.messages import Request, Response
+from slicewise_server.tensors import DATATYPES, Tensors
+
+_JSON_LENGTH = b"Inference-Header-Content-Length"
+_JSON_LENGTH_KEY = _JSON_LENGTH.lower()
+
+
+def decode(model: Model, request: Request) -> Decoded[Response]:
+    body: bytes | memoryview = request.content()
+    binary: bytes | memoryview = b""
+    if (length := request.headers.get(_JSON_LENGTH_KEY)) is not None:
+        if not (length.isdigit() and len(length) < 10 and int(length) <= len(body)):
+            raise BadRequestError(f"{_JSON_LENGTH.decode()} must be a number of bytes within the body")
+        body, binary = memoryview(body)[: int(length)], memoryview(body)[int(length) :]
+    message = wire.json_object(body)
+    reply: dict[str, Any] = {"model_name": model.name, "model_version": VERSION}
+    if (identifier := message.get("id")) is not None:
+        if type(identifier) is not str:
+            raise BadRequestError("'id' must be a string")
+        reply["id"] = identifier
+    parameters = _parameters(message)
+    all_binary = parameters.pop("binary_data_output", False)
+    wanted = {
+        name: _parameters(entry).get("binary_data", all_binary) for name, entry in _by_name(message, "outputs").items()
+    }
+
+    def encode(answer: Answer) -> Response:
+        reply["outputs"] = entries = []
+        chunks = []
+        for name, array in selected(answer.outputs, wanted).items():
+            entry: dict[str, Any] = {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
+            if wanted.get(name, all_binary):
+                chunks.append(wire.to_raw(array))
+                entry["parameters"] = {"binary_data_size": len(chunks[-1])}
+            else:
+                entry["data"] = wire.to_values(name, array)
+            entries.append(entry)
+        head = orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
+        if not chunks:
+            return Response(head)
+        header = b"%b: %d\r\n" % (_JSON_LENGTH, len(head))
+        return Response(b"".join([head, *chunks]), content_type=b"application/octet-stream", headers=header)
+
+    return _inputs(message, binary), parameters, encode
+
+
+def _inputs(message: dict[str, Any], binary: bytes | memoryview) -> Tensors:
+    inputs, taken = {}, 0
+    for name, entry in _by_name(message, "inputs").items():
+        datatype, shape, data = entry.get("datatype"), entry.get("shape"), entry.get("data")
+        wire.check_header(name, datatype, shape)
+        size = _parameters(entry).get("binary_data_size")
+        if type(size) is int and 0 <= size <= len(binary) - taken:
+            inputs[name] = wire.from_raw(name, datatype, shape, binary[taken : taken + size])
+            taken += size
+        elif size is not None:
+            raise BadRequestError(f"input {name!r}: 'binary_data_size' must be a number of bytes within the body")
+        elif type(data) is list:
+            inputs[name] = wire.from_values(name, datatype, shape, data)
+        else:
+            raise BadRequestError(f"input {name!r}: 'data' must be a list")
+    if not inputs:
+        raise BadRequestError("the body must have a list of tensors in 'inputs'")
+    if taken != len(binary):
+        raise BadRequestError(f"{len(binary) - taken} bytes follow the data that the 'binary_data_size's account for")
+    return inputs
+
+
+def _by_name(message: dict[str, Any], field: str) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    if type(entries := message.get(field) or []) is not list:
+        raise BadRequestError(f"{field!r} must be a list")
+    for entry in entries:
+        if type(entry) is not dict or type(name := entry.get("name")) is not str:
+            raise BadRequestError(f"{field}[{len(named)}] must be an object with a 'name'")
+        if name in named:
+            raise BadRequestError(f"{field!r} names {name!r} twice")
+        named[name] = entry
+    return named
+
+
+def _parameters(owner: dict[str, Any]) -> dict[str, Any]:
+    if type(parameters := owner.get("parameters") or {}) is not dict:
+        raise BadRequestError("'parameters' must be an object")
+    return parameters

@@ -1,0 +1,104 @@
+"""One tensor on the wire: as JSON values or as raw bytes, the same in every protocol."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+
+from slicewise_server import limits
+from slicewise_server.errors import BadRequestError, RequestError
+from slicewise_server.tensors import DTYPES, Array, objects, strings
+
+_JSON_TYPES: dict[str, set[type]] = {
+    "b": {bool},
+    "i": {int},
+    "u": {int},
+    "f": {int, float},
+    "O": {str, bytes},
+}
+_SIZE_TYPE = {int}
+_MAX_STRINGS = 2**16
+
+
+def json_object(body: bytes | memoryview) -> dict[str, Any]:
+    try:
+        message = orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        raise BadRequestError(f"the body is not JSON, or is nested too deeply: {error}") from None
+    if type(message) is not dict:
+        raise BadRequestError("the body must be a JSON object")
+    return message
+
+
+def check_header(name: str, datatype: Any, shape: Any) -> None:
+    if type(datatype) is not str or datatype not in DTYPES:
+        raise BadRequestError(f"input {name!r}: 'datatype' must be one of {', '.join(DTYPES)}")
+    is_list = type(shape) is list and len(shape) <= limits.MAX_DIMENSIONS and set(map(type, shape)) <= _SIZE_TYPE
+    if not is_list or min(shape, default=1) < 1:
+        raise BadRequestError(
+            f"input {name!r}: 'shape' must be a list of at most {limits.MAX_DIMENSIONS} sizes, each at least 1"
+        )
+    if datatype == "BYTES" and math.prod(shape) > _MAX_STRINGS:
+        raise BadRequestError(f"input {name!r} may have at most {_MAX_STRINGS} strings")
+
+
+def from_values(name: str, datatype: str, shape: Sequence[int], values: list[Any]) -> Array:
+    """`values` may be flat, or nested as the shape says."""
+    for size in shape[1:]:
+        if not values or type(values[0]) is not list:
+            break
+        if any(type(row) is not list or len(row) != size for row in values):
+            raise BadRequestError(f"input {name!r}: the nested lists do not have the shape {list(shape)}")
+        values = [value for row in values for value in row]
+    dtype = DTYPES[datatype]
+    if not set(map(type, values)) <= _JSON_TYPES[dtype.kind]:
+        raise BadRequestError(f"input {name!r} holds values that are not {datatype}")
+    if len(values) != math.prod(shape):
+        raise BadRequestError(f"input {name!r}: shape {list(shape)} needs {math.prod(shape)} values, not {len(values)}")
+    try:
+        with np.errstate(over="raise"):
+            return (strings(values) if datatype == "BYTES" else np.array(values, dtype)).reshape(shape)
+    except (OverflowError, FloatingPointError):
+        raise BadRequestError(f"input {name!r} holds a value that is out of range for {datatype}") from None
+
+
+def from_raw(name: str, datatype: str, shape: Sequence[int], raw: bytes | memoryview) -> Array:
+    count, dtype = math.prod(shape), DTYPES[datatype]
+    if datatype == "BYTES":
+        return objects(_prefixed(name, count, raw)).reshape(shape)
+    if len(raw) != count * dtype.itemsize:
+        raise BadRequestError(
+            f"input {name!r}: shape {list(shape)} needs {count * dtype.itemsize} bytes, not {len(raw)}"
+        )
+    array = np.frombuffer(raw, np.uint8) != 0 if datatype == "BOOL" else np.frombuffer(raw, dtype)
+    return array.reshape(shape)
+
+
+def to_values(name: str, array: Array) -> Any:
+    """Flat, and ready for orjson."""
+    if array.dtype != object:
+        return array.ravel()
+    try:
+        return [value.decode() for value in array.flat]
+    except UnicodeDecodeError:
+        raise RequestError(f"output {name!r} is not UTF-8, so JSON cannot carry it; ask for binary data") from None
+
+
+def to_raw(array: Array) -> bytes:
+    if array.dtype != object:
+        return array.tobytes()
+    return b"".join(len(value).to_bytes(4, "little") + value for value in array.flat)
+
+
+def _prefixed(name: str, count: int, raw: bytes | memoryview) -> list[bytes]:
+    values: list[bytes] = []
+    end = 0
+    while len(values) < count and end + 4 <= len(raw):
+        start = end + 4
+        end = start + int.from_bytes(raw[end:start], "little")
+        values.append(bytes(raw[start:end]))
+    if len(values) != count or end != len(raw):
+        raise BadRequestError(f"input {name!r}: the data is not {count} strings, each after its length in 4 bytes")
+    return values

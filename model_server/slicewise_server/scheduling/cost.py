@@ -1,0 +1,51 @@
+"""Learning what a batch costs on this hardware: a fixed time, plus a time for each unit of its padded size."""
+
+from dataclasses import dataclass
+
+_SMOOTHING = 0.2
+_MEMORY_BATCHES = 500
+
+
+@dataclass(slots=True)
+class _Point:
+    size: float
+    seconds: float
+    seen: int
+
+
+class CostModel:
+    """Keeps a mean for each power of two of size, so that a long run of equal batches does not erase the slope.
+
+    With one point it takes all the time for fixed, which leads the batcher to try a larger batch and so to learn.
+    """
+
+    def __init__(self) -> None:
+        self.fixed = 0.0
+        self.per_unit = 0.0
+        self._points: dict[int, _Point] = {}
+        self._batches = 0
+
+    def seconds(self, size: float) -> float:
+        return self.fixed + self.per_unit * size
+
+    def observe(self, size: int, seconds: float) -> None:
+        self._batches += 1
+        seconds = max(seconds, 1e-6)
+        point = self._points.setdefault(size.bit_length(), _Point(size, seconds, 0))
+        point.size += _SMOOTHING * (size - point.size)
+        point.seconds += _SMOOTHING * (seconds - point.seconds)
+        point.seen = self._batches
+        # One slow moment must not rule a size out for ever.
+        self._points = {key: each for key, each in self._points.items() if each.seen > self._batches - _MEMORY_BATCHES}
+        self._fit()
+
+    def _fit(self) -> None:
+        """Least squares on relative errors, since sizes span orders of magnitude."""
+        points = [(each.size, each.seconds, each.seconds**-2) for each in self._points.values()]
+        total = sum(weight for *_, weight in points)
+        size = sum(x * weight for x, _, weight in points) / total
+        seconds = sum(y * weight for _, y, weight in points) / total
+        spread = sum(weight * (x - size) ** 2 for x, _, weight in points)
+        slope = sum(weight * (x - size) * (y - seconds) for x, y, weight in points) / spread if points[1:] else 0
+        self.per_unit = min(max(slope, 0), seconds / size)
+        self.fixed = seconds - self.per_unit * size

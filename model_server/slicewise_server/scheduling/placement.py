@@ -1,0 +1,42 @@
+"""Which thread runs a batch."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import Any
+
+from slicewise_server.scheduling.worker import Worker, contained
+
+_BRIEF_SECONDS = 0.001
+_LONGEST_PAUSE_SECONDS = 0.05
+
+
+class Placement:
+    """The model's own thread, unless its batches have proved so brief that the handover would cost more than they do.
+
+    Those run on the event loop. A batch that then holds the loop up makes the proof ten times harder to give again.
+    """
+
+    def __init__(self, run: Callable[[Sequence[Any]], Sequence[Any]], worker: Worker, *, may_move: bool) -> None:
+        self._run = run
+        self._worker = worker
+        self._brief_batches = 0
+        self._proof = 32 if may_move else float("inf")
+
+    async def run(self, payloads: Sequence[Any], expected_seconds: float) -> tuple[Sequence[Any], float]:
+        """The results, and how long they took."""
+        is_inline = self._brief_batches >= self._proof and expected_seconds < 3 * _BRIEF_SECONDS
+        if is_inline:
+            await asyncio.sleep(0)  # Lets the last batch's replies go out.
+            results, seconds = contained(self._timed, payloads)
+        else:
+            results, seconds = await self._worker.call(self._timed, payloads)
+        self._brief_batches += seconds < _BRIEF_SECONDS
+        if seconds > _LONGEST_PAUSE_SECONDS:
+            self._brief_batches = 0
+            self._proof *= 10 if is_inline else 1
+        return results, seconds
+
+    def _timed(self, payloads: Sequence[Any]) -> tuple[Sequence[Any], float]:
+        started = monotonic()
+        return self._run(payloads), monotonic() - started

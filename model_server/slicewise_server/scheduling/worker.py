@@ -1,0 +1,51 @@
+"""A thread that runs calls for the event loop, one at a time."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from slicewise_server.errors import RequestError, one_line
+
+T = TypeVar("T")
+
+
+def contained(function: Callable[..., T], *arguments: Any) -> T:
+    try:
+        return function(*arguments)
+    except (StopIteration, SystemExit) as error:  # Neither may cross into asyncio.
+        raise RequestError(f"the model's code raised {one_line(error)}") from error
+
+
+class Worker:
+    """Unlike an executor's, its thread does not keep the process alive, and a call costs a fraction as much."""
+
+    def __init__(self, name: str) -> None:
+        self._calls: SimpleQueue[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]] | None] = SimpleQueue()
+        threading.Thread(target=self._work, name=name, daemon=True).start()
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._calls.put((future, function, arguments))
+        return future
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def _work(self) -> None:
+        while call := self._calls.get():
+            self._run(*call)
+            del call  # It may hold a large batch.
+
+    def _run(self, future: asyncio.Future[Any], function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        if future.cancelled():
+            return
+        settle: Callable[[Any], None] = future.set_exception
+        try:
+            outcome, settle = contained(function, *arguments), future.set_result
+        except Exception as error:
+            outcome = error
+        with suppress(RuntimeError):  # The loop has closed.
+            future.get_loop().call_soon_threadsafe(lambda: None if future.cancelled() else settle(outcome))

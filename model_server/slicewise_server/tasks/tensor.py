@@ -1,0 +1,50 @@
+"""A model from torch.export or TorchScript: tensors in, tensors out."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from slicewise_server import tensors
+from slicewise_server.engines.torch_engine import Engine
+from slicewise_server.errors import BadRequestError
+from slicewise_server.piece import Piece
+from slicewise_server.tasks.graph_files import Graph
+from slicewise_server.tasks.rows import RowTask
+from slicewise_server.tasks.task import Parameters
+from slicewise_server.tensors import DTYPES, UNNAMED, Tensors
+
+
+class TensorModel(RowTask):
+    def __init__(self, graph: Graph, engine: Engine) -> None:
+        self._graph = graph
+        self._engine = engine.with_max_rows(graph.max_rows or 1)
+        self._runner = self._engine.runner(graph.forward, autocast=True, by_rows=bool(graph.max_rows))
+        self.inputs, self.outputs, self.max_batch_rows = graph.inputs, graph.outputs, self._engine.max_rows
+
+    def check(self, inputs: Tensors) -> int:
+        required = self._graph.required
+        if UNNAMED in inputs and len(required) == 1:
+            inputs[required[0]] = inputs.pop(UNNAMED)
+        tensors.check(inputs, self.inputs)
+        if not self.inputs and not set(required) <= inputs.keys() <= {*required, *self._graph.optional}:
+            raise BadRequestError(f"the model takes the inputs {', '.join(required)}, not {', '.join(inputs)}")
+        return tensors.count_rows(inputs) if self._graph.max_rows else 1
+
+    def examples(self) -> Iterator[list[Piece]]:
+        """Only if all sizes but the number of rows are known."""
+        if self.inputs and all(-1 not in spec.shape[bool(self._graph.max_rows) :] for spec in self.inputs):
+            row = {
+                spec.name: np.zeros([abs(size) for size in spec.shape], DTYPES[spec.datatype]) for spec in self.inputs
+            }
+            yield from (self.prepare(row, {}, 1) * rows for rows, _ in self._engine.warm_shapes())
+
+    def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
+        return super().prepare(inputs, parameters, max_rows) if self._graph.max_rows else [Piece(inputs)]
+
+    def run(self, payloads: Sequence[Tensors]) -> list[Tensors]:
+        try:
+            return super().run(payloads) if self._graph.max_rows else [self._runner(payloads[0])]
+        except (RuntimeError, IndexError, AssertionError) as error:
+            # A graph is fixed, so what differs from call to call, and can be wrong, is the input.
+            reason = str(error).strip().rpartition("\n")[2]
+            raise BadRequestError(f"the model refused the inputs {', '.join(payloads[0])}: {reason}") from None

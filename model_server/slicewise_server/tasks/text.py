@@ -1,0 +1,104 @@
+"""The base of text tasks: tokenising, truncating and padding."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from transformers import AutoTokenizer
+
+from slicewise_server import tensors
+from slicewise_server.errors import BadRequestError, LoadError
+from slicewise_server.piece import Piece
+from slicewise_server.tasks.pretrained import Pretrained
+from slicewise_server.tasks.task import Parameters, Task
+from slicewise_server.tensors import Tensors, TensorSpec
+
+Tokens = dict[str, Any]
+
+# Text beyond this many characters for each token of the limit is dropped unread, sparing the tokenizer megabytes.
+_CHARACTERS_PER_TOKEN = 256
+
+
+class TextTask(Task):
+    """Each row is a piece. Clients that tokenise for themselves may send `input_ids` in place of `text`."""
+
+    inputs: Sequence[TensorSpec] = (TensorSpec("text", "BYTES", [-1]),)
+    takes_token_ids = True
+
+    def __init__(self, source: Pretrained, model: Any, max_tokens: int | None = None) -> None:
+        self._tokenizer = tokenizer = source.part(AutoTokenizer)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise LoadError(f"{source.settings.uri} has no tokenizer files")
+        self._model, self._engine, config = model, source.engine, model.config
+        positions = getattr(config, "max_position_embeddings", -1)
+        self._max_tokens = max_tokens or min(tokenizer.model_max_length, positions if positions > 0 else 512)
+        self._runner = source.engine.runner(self._forward)
+        self._fields = list(tokenizer("a"))
+        self._can_pad = tokenizer.pad_token_id is not None and getattr(config, "pad_token_id", None) is not None
+        self.max_batch_rows = None if self._can_pad else 1
+        vocabulary, types = model.get_input_embeddings().num_embeddings, getattr(config, "type_vocab_size", 0) or 1
+        self._token_inputs = (
+            TensorSpec("input_ids", "INT64", [-1, -1], range(vocabulary)),
+            TensorSpec("attention_mask", "INT64", [-1, -1], range(2), optional=True),
+            TensorSpec("token_type_ids", "INT64", [-1, -1], range(types), optional=True),
+        )
+
+    @abstractmethod
+    def _forward(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """From padded tokens to tensors with one row each."""
+
+    def check(self, inputs: Tensors) -> int:
+        if "input_ids" not in inputs or not self.takes_token_ids:
+            return super().check(inputs)
+        tensors.check(inputs, self._token_inputs)
+        for name, array in inputs.items():
+            if array.shape != inputs["input_ids"].shape:
+                raise BadRequestError(f"input {name!r} must have the shape of 'input_ids'")
+        return tensors.count_rows(inputs)
+
+    def examples(self) -> Iterator[list[Piece]]:
+        for rows, length in self._engine.with_max_rows(self.max_batch_rows or 2**31).warm_shapes(self._max_tokens):
+            yield [self._piece(dict(self._tokenizer("a " * length, truncation=True, max_length=length)))] * rows
+
+    def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
+        if "input_ids" in inputs:
+            return [self._piece(self._unpadded(inputs, row)) for row in range(len(inputs["input_ids"]))]
+        return self._tokenised(parameters, tensors.texts(inputs, "text"))
+
+    def run(self, payloads: Sequence[Tokens]) -> list[Any]:
+        length = max(len(tokens["input_ids"]) for tokens in payloads)
+        if self._can_pad:
+            length = self._engine.padded_length(length, self._max_tokens)
+        batch = {name: np.zeros((len(payloads), length), np.int64) for name in self._fields}
+        batch["input_ids"].fill(self._tokenizer.pad_token_id or 0)
+        # On the right, whatever the tokenizer prefers: padding on the left shifts absolute positions.
+        for name, array in batch.items():
+            for row, tokens in zip(array, payloads, strict=True):
+                row[: len(tokens[name])] = tokens[name]
+        outputs = self._runner(batch)
+        return [tensors.cut(outputs, row, row + 1) for row in range(len(payloads))]
+
+    def finish(self, results: Sequence[Any]) -> Tensors:
+        return tensors.join(results)
+
+    def _tokenised(self, parameters: Parameters, *columns: list[str], **options: Any) -> list[Piece]:
+        may_truncate = parameters.get("truncate", True)
+        if not isinstance(may_truncate, bool):
+            raise BadRequestError("the parameter 'truncate' must be true or false")
+        cut = ([text[: self._max_tokens * _CHARACTERS_PER_TOKEN] for text in column] for column in columns)
+        # One token over the limit is enough to know that a text is too long.
+        encoded = self._tokenizer(*cut, truncation=True, max_length=self._max_tokens + (not may_truncate), **options)
+        return [self._piece(dict(zip(encoded, row, strict=True))) for row in zip(*encoded.values(), strict=True)]
+
+    def _unpadded(self, inputs: Tensors, row: int) -> Tokens:
+        ids = inputs["input_ids"][row]
+        given = {"attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        given |= {name: array[row] for name, array in inputs.items()}
+        return {name: values[given["attention_mask"] == 1] for name, values in given.items()}
+
+    def _piece(self, tokens: Tokens) -> Piece:
+        length = len(tokens["input_ids"])
+        if not 0 < length <= self._max_tokens:
+            raise BadRequestError(f"each row of 'text' or 'input_ids' must have from 1 to {self._max_tokens} tokens")
+        return Piece(tokens, length=length)

@@ -1,0 +1,51 @@
+"""Asking routers and model servers directly for what a scrape would tell too late."""
+
+import asyncio
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import aiohttp
+
+from slicewise.api import names
+from slicewise.api.schema import Json
+
+_TIMEOUT = aiohttp.ClientTimeout(total=2)
+_MOST_BYTES = 2**14
+PHASES = ("Downloading", "Loading", "Warming", "Ready")
+
+
+class ServerState(NamedTuple):
+    phase: str
+    note: str
+    weights: str | None
+
+
+class Pods:
+    """A pod may run any image, so nothing in its answer is taken on trust."""
+
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+
+    async def revisions_in_use(self, routers: Iterable[str], model: str) -> frozenset[str] | None:
+        """The model's revisions that any router sends to or awaits a reply from; None unless all answer."""
+        answers = await asyncio.gather(*(self._ask(f"{url}{names.STATE_PATH}/{model}") for url in routers))
+        if not all(isinstance(answer.get("revisions"), list) for answer in answers):
+            return None
+        return frozenset(str(name) for answer in answers for name in answer["revisions"])
+
+    async def server_state(self, url: str) -> ServerState | None:
+        answer = await self._ask(url + names.STATE_PATH)
+        if answer.get("phase") not in PHASES:
+            return None
+        weights = answer.get("weights")
+        return ServerState(answer["phase"], str(answer.get("note") or "")[:300], str(weights)[:80] if weights else None)
+
+    async def _ask(self, url: str) -> Json:
+        try:
+            async with self._session.get(url, timeout=_TIMEOUT, allow_redirects=False) as response:
+                if response.status != 200 or not 0 < (response.content_length or 0) <= _MOST_BYTES:
+                    return {}
+                return dict(json.loads(await response.content.readexactly(response.content_length or 0)))
+        except (aiohttp.ClientError, TimeoutError, EOFError, TypeError, ValueError, RecursionError):
+            return {}

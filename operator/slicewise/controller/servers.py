@@ -1,0 +1,57 @@
+"""What each model server is doing while it starts, and which weights it ended up with."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from slicewise.api import names
+from slicewise.api.pods import is_serving, pod_url
+from slicewise.api.schema import Json
+from slicewise.clients.pods import Pods, ServerState
+from slicewise.policy.observed import Stage, Workload
+
+_SECONDS_PER_TICK = 3
+# A ready pod that does not answer is behind a NetworkPolicy, or is not our server.
+_TRIES_WHEN_READY = 3
+
+Run = tuple[str, int]
+
+
+def _run(pod: Json) -> Run:
+    """A restarted container may load other weights."""
+    return pod["metadata"]["uid"], sum(each["restartCount"] for each in pod["status"].get("containerStatuses", []))
+
+
+class Servers:
+    """Pods are asked once per tick until they are ready, so a settled cluster is asked nothing."""
+
+    def __init__(self, client: Pods) -> None:
+        self._client = client
+        self._states: dict[Run, ServerState] = {}
+        self._silences: Counter[Run] = Counter()
+
+    def describe(self, workload: Workload, pods: Sequence[Json]) -> Workload:
+        starting = [state for pod in pods if not is_serving(pod) and (state := self._states.get(_run(pod)))]
+        stages = [Stage(state.phase, state.note) for state in starting if state.phase != "Ready"]
+        loaded = [state.weights if (state := self._states.get(_run(pod))) else None for pod in filter(is_serving, pods)]
+        return replace(workload, stage=min(stages, default=None), weights=tuple(loaded))
+
+    async def refresh(self, pods: Iterable[Json]) -> None:
+        running = {_run(pod): pod for pod in pods if pod["status"].get("phase") == "Running"}
+        self._states = {run: state for run, state in self._states.items() if run in running}
+        self._silences = Counter({run: count for run, count in self._silences.items() if run in running})
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SECONDS_PER_TICK):
+                await asyncio.gather(*(self._ask(run, pod) for run, pod in running.items() if self._is_open(run)))
+
+    def _is_open(self, run: Run) -> bool:
+        is_final = run in self._states and self._states[run].phase == "Ready"
+        return not is_final and self._silences[run] < _TRIES_WHEN_READY
+
+    async def _ask(self, run: Run, pod: Json) -> None:
+        if (url := pod_url(pod, names.MODEL_PORT)) and (state := await self._client.server_state(url)):
+            self._states[run] = state
+        elif is_serving(pod):
+            self._silences[run] += 1

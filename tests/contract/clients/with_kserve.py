@@ -1,0 +1,41 @@
+"""Run by test_clients.py, in KServe's own environment."""
+
+import asyncio
+import sys
+
+from kserve import InferenceGRPCClient, InferenceRESTClient, InferInput, InferRequest, RESTConfig
+
+transport, address = sys.argv[1:]
+SENTENCES = ["Superb.", "Awful."]
+
+
+def request(datatype, data):
+    return InferRequest("m", [InferInput("text", [len(data)], datatype, data=data)])
+
+
+async def main():
+    if transport == "grpc":
+        client, where, model = InferenceGRPCClient(address), [], {}
+    else:
+        client, where, model = (
+            InferenceRESTClient(RESTConfig(protocol=transport)),
+            [f"http://{address}"],
+            {"model_name": "m"},
+        )
+    assert await client.is_server_live(*where)
+    assert await client.is_model_ready(*where, "m")
+    if transport == "v1":
+        reply = await client.infer(*where, {"instances": SENTENCES}, **model)
+        labels, wrong = [row["label"] for row in reply["predictions"]], {"instances": [1.5]}
+    else:
+        assert await client.is_server_ready(*where)
+        reply = await client.infer(*where, request("BYTES", SENTENCES), **model)
+        labels, wrong = reply.outputs[0].as_numpy().tolist(), request("FP32", [1.5])
+    assert [each.decode() if isinstance(each, bytes) else each for each in labels] == ["POSITIVE", "NEGATIVE"]
+    try:
+        await client.infer(*where, wrong, **model)
+    except Exception as error:
+        print(error)
+
+
+asyncio.run(main())

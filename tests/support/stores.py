@@ -1,0 +1,58 @@
+"""A store on loopback that can misbehave. It speaks enough HTTP, S3 and GCS to serve one object."""
+
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Store:
+    def __init__(self, content, repeats=1):
+        self.content, self.repeats, self.tag, self.ignores_ranges = content, repeats, "1", False
+        self.stall_at, self.stalls, self.status, self.ranges = None, 0, 200, []
+        self.released = threading.Event()
+
+    @contextmanager
+    def serving(self):
+        store = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                with suppress(OSError):
+                    store._answer(self)
+
+            def log_message(self, *_):
+                pass
+
+        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+            try:
+                yield f"http://127.0.0.1:{server.server_port}"
+            finally:
+                self.released.set()
+                server.shutdown()
+
+    def _answer(self, request):
+        size, when = len(self.content) * self.repeats, "Tue, 01 Jan 2030 00:00:00 GMT"
+        if self.status != 200:
+            return request.send_error(self.status)
+        if "list-type=2" in request.path:
+            entry = f"<Key>model/weights</Key><Size>{size}</Size><ETag>{self.tag}</ETag>"
+            listing = f"<Contents>{entry}<LastModified>2030-01-01T00:00:00Z</LastModified></Contents>"
+            request.send_response(200)
+            request.end_headers()
+            return request.wfile.write(f"<ListBucketResult>{listing}</ListBucketResult>".encode())
+        start = 0 if self.ignores_ranges else int(request.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
+        self.ranges.append(start)
+        request.send_response(206 if start else 200)
+        headers = {"Content-Length": size - start, "ETag": self.tag, "Last-Modified": when}
+        for name, value in (headers | ({"Content-Range": f"bytes {start}-{size - 1}/{size}"} if start else {})).items():
+            request.send_header(name, value)
+        request.end_headers()
+        if self.stalls:
+            self.stalls -= 1
+            request.wfile.write(self.content[start : self.stall_at])
+            return self.released.wait()
+        request.wfile.write(self.content[start:])
+        for _ in range(self.repeats - 1):
+            request.wfile.write(self.content)
+        return None

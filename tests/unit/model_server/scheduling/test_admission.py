@@ -1,0 +1,41 @@
+import heapq
+from contextlib import suppress
+
+import pytest
+
+from slicewise_server.errors import UnavailableError
+from slicewise_server.scheduling.admission import Admission
+
+
+def test_rows_and_backlog_are_bounded_but_an_empty_queue_takes_anything():
+    admission = Admission(max_rows=10)
+    admission.enter(9, seconds_per_row=100, now=0)
+    for rows, seconds_per_row in ((2, 0), (1, 100)):
+        with pytest.raises(UnavailableError):
+            admission.enter(rows, seconds_per_row, now=0)
+
+
+def test_a_mass_disconnect_leaves_no_grudge():
+    admission = Admission(max_rows=1000)
+    admission.enter(100, 0.1, now=0)
+    for _ in range(100):
+        admission.leave(1, entered=0, now=0.05, abandoned=True)
+    admission.enter(100, 0.1, now=0.06)
+    assert admission.enter(1, 0.1, now=0.06) is None
+
+
+def test_under_three_times_the_load_nearly_all_work_is_useful():
+    """One row at a time, 10 ms each, and clients that give up after a second."""
+    admission, ends, free_at, useful = Admission(max_rows=4096), [], 0, 0
+    for arrival in range(300 * 60):
+        now = arrival / 300
+        while ends and ends[0][0] <= now:
+            ended, entered, abandoned = heapq.heappop(ends)
+            admission.leave(1, entered, ended, abandoned=abandoned)
+            useful += not abandoned
+        with suppress(UnavailableError):
+            admission.enter(1, 0.01, now)
+            start = max(free_at, now)
+            free_at = start + 0.01 if start < now + 1 else free_at
+            heapq.heappush(ends, (min(start + 0.01, now + 1), now, start + 0.01 > now + 1))
+    assert useful > 0.95 * 100 * 60

@@ -1,0 +1,17 @@
+import threading
+
+from slicewise_server.scheduling import placement
+from slicewise_server.scheduling.worker import Worker
+
+
+async def test_brief_batches_move_to_the_loop_until_one_holds_it_up(monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(placement, "monotonic", lambda: clock[0])
+
+    def run(seconds):
+        clock[0] += seconds
+        return threading.current_thread().name
+
+    placed = placement.Placement(run, Worker("model"), may_move=True)
+    threads = [(await placed.run(seconds, expected_seconds=0))[0] for seconds in (*[0] * 33, 1, *[0] * 100)]
+    assert threads == ["model"] * 32 + ["MainThread"] * 2 + ["model"] * 100

@@ -1,0 +1,63 @@
+"""Against a real S3 server, rclone's, which checks signatures."""
+
+import socket
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from slicewise.local import tools
+from slicewise_server.errors import LoadError
+from tests.support.http import free_port, texts
+from tests.support.servers import served, tiny_model
+from tests.support.waiting import until
+
+
+def is_listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+    return False
+
+
+@pytest.fixture
+def s3(tmp_path, monkeypatch):
+    tiny_model(tmp_path / "root/bucket/models/v1")
+    (tmp_path / "root/bucket/models/v10").mkdir()
+    (tmp_path / "root/bucket/models/v10/config.json").write_text("a neighbour with the same prefix")
+    port, rclone = free_port(), tools.install(["rclone==1.73.3"]) / "rclone"
+    access = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "reader",
+        "AWS_SECRET_ACCESS_KEY": "right-key",
+    }
+    for name, value in access.items():
+        monkeypatch.setenv(name, value)
+    with subprocess.Popen(
+        [rclone, "serve", "s3", f"--addr=127.0.0.1:{port}", "--auth-key=reader,right-key", tmp_path / "root"]
+    ) as server:
+        try:
+            until(lambda: is_listening(port))
+            yield server
+        finally:
+            server.kill()
+
+
+async def test_a_model_is_served_from_s3_and_then_from_the_cache_alone(s3, tmp_path):
+    answers = []
+    for _ in range(2):
+        async with served(uri="s3://bucket/models/v1/", cache=tmp_path / "cache") as server:
+            answers.append((await server.post(texts("a")), server.model.weights))
+        s3.kill()
+        s3.wait()
+    assert answers[0] == answers[1]
+    assert answers[0][0][0] == 200
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "complaint"), [("v1", "wrong", "credentials"), ("v2", "right-key", "nothing at")]
+)
+async def test_a_wrong_key_or_path_says_so(s3, tmp_path, monkeypatch, path, key, complaint):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", key)
+    with pytest.raises(LoadError, match=complaint):
+        async with served(uri=f"s3://bucket/models/{path}", cache=tmp_path / "cache"):
+            pass
