@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 
-.PHONY: demo test lint unit e2e format crds images kind kind-down
+.PHONY: demo test lint unit e2e gpu format crds images kind kind-down
 
 demo: $(INSTALLED)  ## Serve, scale and roll out a real model on a local cluster.
 	@$(BIN)/slicewise demo
@@ -23,6 +23,10 @@ unit: $(INSTALLED)  ## The tests that need no cluster.
 
 e2e: $(INSTALLED)  ## Set SLICEWISE_TEST_KUBECONFIG to use a cluster of your own.
 	$(BIN)/pytest tests/e2e
+
+gpu: $(INSTALLED)  ## The CUDA tests and benchmark. Without a GPU both skip.
+	$(BIN)/pytest tests/gpu
+	$(BIN)/python -m benchmarks.gpu
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only

@@ -1,8 +1,9 @@
+import openai
 import pytest
 import urllib3
 from transformers import pipeline
 
-from tests.support.cluster import handler
+from tests.support.cluster import handler, is_settled
 from tests.support.http import outputs, texts
 from tests.support.paths import ROOT
 from tests.support.servers import SENTENCES, SST2
@@ -18,6 +19,18 @@ def test_the_sentiment_example_answers_as_transformers_does(namespace):
     assert outputs(response.json())["label"] == [each["label"] for each in expected]
     assert response.headers["Slicewise-Revision"] == status["revisions"][0]["name"]
     assert "is ready" in namespace.kubectl.run("logs", f"--selector={status['selector']}")
+
+
+@pytest.mark.local_cluster
+def test_the_embeddings_example_serves_the_openai_package(namespace):
+    namespace.kubectl.run("apply", "-f", str(ROOT / "examples/embeddings.yaml"))
+    status = namespace.wait(
+        lambda service: is_settled(service) and service["status"]["revisions"][0]["weights"], "embeddings"
+    )["status"]
+    client = openai.OpenAI(base_url=f"{status['url']}/v1", api_key="unused")
+    assert [model.id for model in client.models.list()] == ["embeddings"]
+    assert len(client.embeddings.create(model="embeddings", input="a cat").data[0].embedding) == 384
+    assert status["revisions"][0]["weights"][0].startswith("hf:")
 
 
 def test_one_address_serves_every_model_and_an_experiment_keeps_users_apart(namespace):

@@ -1,6 +1,7 @@
 """Identifying local weights by their content."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 
 _MODEL_SUFFIXES = {".safetensors", ".bin", ".pt", ".pt2", ".pth", ".ts", ".onnx", ".npz", ".json", ".py", ".model"}
@@ -12,6 +13,6 @@ def fingerprint(path: Path) -> str:
     digest = hashlib.sha256()
     for file in files:
         if file.is_file() and (file == path or file.suffix in _MODEL_SUFFIXES):
-            with file.open("rb") as content:
+            with suppress(PermissionError), file.open("rb") as content:
                 digest.update(str(file.relative_to(path)).encode() + hashlib.file_digest(content, "sha256").digest())
     return f"sha256:{digest.hexdigest()[:16]}"

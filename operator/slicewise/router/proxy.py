@@ -75,11 +75,23 @@ class Proxy:
     admission: Admission = field(default_factory=Admission)
     timeout: float = names.ROUTER_TIMEOUT_SECONDS
 
-    async def forward(self, request: web.Request, route: Route) -> web.Response:
+    async def receive(self, request: web.Request) -> bytes:
+        """A body that must be read to learn its model. Until then, all such requests share one model's bounds."""
+        try:
+            with self.admission.admit("") as ticket:
+                async with asyncio.timeout(self.timeout):
+                    return await _read(request.content, ticket.grow_to)
+        except TimeoutError:
+            raise RefusalError(408, f"the body did not arrive in {self.timeout:g} s") from None
+
+    async def forward(self, request: web.Request, route: Route, body: bytes | None = None) -> web.Response:
         try:
             with self.admission.admit(route.name) as ticket:
                 async with asyncio.timeout(self.timeout):
-                    return await self._dispatch(request, await _read(request.content, ticket.grow_to), route)
+                    if body is None:
+                        body = await _read(request.content, ticket.grow_to)
+                    ticket.grow_to(len(body))
+                    return await self._dispatch(request, body, route)
         except TimeoutError:
             raise RefusalError(504, f"model {route.name!r} did not answer in {self.timeout:g} s") from None
         except RefusalError as refusal:

@@ -138,6 +138,7 @@ class Connection(asyncio.Protocol):
             self._transport.pause_reading()
         if self._answering is None:
             self._answering = asyncio.get_running_loop().create_task(self._answer())
+            self._answering.add_done_callback(lambda _: self._transport.close())  # Also if it has crashed.
         elif self._arrival and not self._arrival.done():
             self._arrival.set_result(None)
 
@@ -170,7 +171,6 @@ class Connection(asyncio.Protocol):
                 await self._writable.wait()
             requests.popleft()
             if not keeps_alive:
-                transport.close()
                 return
             if len(requests) == 1:
                 transport.resume_reading()

@@ -151,6 +151,22 @@ async def test_pods_are_told_the_services_objective_and_not_the_clients(rig):
     assert (await rig.post(headers={names.OBJECTIVE_HEADER: "99"})).headers["Told"] == "0.2"
 
 
+async def test_v1_requests_find_their_model_by_path_or_by_body(rig):
+    await rig.add_pod("r")
+    rig.route(("r", "Stable", 100))
+
+    async def ask(path, body):
+        async with rig.client.post(path, json=body) as response:
+            return response.status, await response.json(content_type=None)
+
+    assert await ask("/v1/models/m:predict", {"instances": [1]}) == (200, {"instances": [1]})
+    assert await ask("/v1/embeddings", {"model": "m"}) == (200, {"model": "m"})
+    status, reply = await ask("/v1/embeddings", {"model": "nope"})
+    assert (status, "'nope'" in reply["error"]["message"]) == (404, True)
+    assert (await ask("/v1/embeddings", ["m"]))[0] == 400
+    assert rig.counts()["r", "ok"] == 2
+
+
 async def test_an_unknown_model_is_named(rig):
     response = await rig.post("nope")
     assert (response.status, response.headers["Content-Type"]) == (404, "application/json")

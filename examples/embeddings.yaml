@@ -1,0 +1,19 @@
+# Embeddings on the CPU, with a latency objective, and a cache that spares new replicas the download.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: weights
+spec:
+  accessModes: [ReadWriteMany]
+  resources:
+    requests: {storage: 5Gi}
+---
+apiVersion: slicewise.dev/v1alpha1
+kind: InferenceService
+metadata:
+  name: embeddings
+spec:
+  model:
+    uri: hf://sentence-transformers/all-MiniLM-L6-v2
+    cache: {claimName: weights}
+  slo: {latency: 200ms, percentile: 99}
