@@ -1,5 +1,6 @@
 """Getting more from the CPU without changing a model's precision."""
 
+import os
 import threading
 from time import thread_time
 
@@ -39,6 +40,9 @@ def pack_linear_layers(model: nn.Module) -> None:
     if not (can_pack and hasattr(torch.ops.mkldnn, "_linear_pointwise")):
         return
     if sum(layer.weight.nbytes for layer in layers) <= _MOST_PACKED_BYTES:
+        # oneDNN and torch each keep a kernel for every shape seen. Left at 1,024, they grow for minutes.
+        for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(variable, "64")
         for layer in layers:
             _pack(layer)
 
