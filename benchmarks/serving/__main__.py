@@ -56,14 +56,14 @@ def bare_model(sentences):
 
 
 def overload(sentences, repeats):
+    print("\nDistilBERT at 3 times the peak measured just before; clients give up after 2 s\n")
+    print("| Peak/s | Useful/s | Of peak | Refused/s | Late/s | Memory, MiB |\n|---|---|---|---|---|---|")
     with running(OURS, "distilbert", sentences) as server:
-        peak = closed_loop(server, 64, 20)["rate"]
-        print(f"\nDistilBERT at 3 times its peak of {peak:.1f} requests/s; clients give up after 2 s\n")
-        print("| Useful/s | Of peak | Refused/s | Late/s | Memory, MiB |\n|---|---|---|---|---|")
         for _ in range(repeats):
-            run = asyncio.run(open_loop(server, 3 * peak, seconds=30, patience=2))
+            peak = closed_loop(server, 64, 18)["rate"]
+            run = asyncio.run(open_loop(server, 3 * peak, seconds=27, patience=2))
             rates = f"{run['useful']:.1f} | {run['useful'] / peak:.0%} | {run['refused']:.1f} | {run['late']:.1f}"
-            print(f"| {rates} | {run['first_mib']:.0f} to {run['last_mib']:.0f} |", flush=True)
+            print(f"| {peak:.1f} | {rates} | {run['first_mib']:.0f} to {run['last_mib']:.0f} |", flush=True)
 
 
 def main():
