@@ -57,8 +57,7 @@ class Engine:
         return {"allocated": torch.cuda.memory_allocated(), "reserved": torch.cuda.memory_reserved(), "total": total}
 
     def padded_length(self, length: int, limit: int) -> int:
-        buckets = _buckets(_SHORTEST_BUCKET, limit) if self.uses_buckets else ()
-        return next((size for size in buckets if size >= length), length)
+        return self._padded(length, _SHORTEST_BUCKET, limit)
 
     def warm_shapes(self, max_length: int = 1) -> Iterator[tuple[int, int]]:
         """The rows and lengths to run before serving, small ones first."""
@@ -77,7 +76,7 @@ class Engine:
 
         def run(batch: Tensors) -> Tensors:
             rows = tensors.count_rows(batch) if by_rows else 0
-            padded = self._padded_rows(rows)
+            padded = self._padded(rows, 1, self.max_rows) if rows else 0
             if padded > rows:
                 repeated = np.minimum(np.arange(padded), rows - 1)
                 batch = {name: array[repeated] for name, array in batch.items()}
@@ -106,9 +105,9 @@ class Engine:
         torch.cuda.empty_cache()
         raise OutOfMemoryError(f"the request does not fit in the device's memory: {message}")
 
-    def _padded_rows(self, rows: int) -> int:
-        buckets = _buckets(1, self.max_rows) if self.uses_buckets and rows else ()
-        return next((size for size in buckets if size >= rows), rows)
+    def _padded(self, size: int, smallest: int, largest: int) -> int:
+        buckets = _buckets(smallest, largest) if self.uses_buckets else ()
+        return next((bucket for bucket in buckets if bucket >= size), size)
 
     def _check_device(self) -> None:
         if self.device.type == "cuda":
