@@ -51,6 +51,11 @@ def is_settled(service):
     return [condition(service, kind).get("status") for kind in ("Ready", "Reconciling")] == ["True", "False"]
 
 
+def knows_its_weights(service):
+    """They reach the status up to a tick after the pods are ready."""
+    return all(each["weights"] or not each["readyReplicas"] for each in service["status"]["revisions"])
+
+
 class Namespace:
     """Its models are handlers in a ConfigMap, which any cluster can run. Each sleeps for its input."""
 
@@ -66,7 +71,7 @@ class Namespace:
 
     def serve(self, name="m", **spec):
         self.apply(name, **spec)
-        service = self.wait(is_settled, name)
+        service = self.wait(lambda service: is_settled(service) and knows_its_weights(service), name)
         until(lambda: self._is_routed(name))
         return service
 
