@@ -37,6 +37,7 @@ class Handler(RowTask):
         self._model = model
         self._engine = engine
         self._runner = engine.runner(lambda batch: model.predict(_Inputs(batch)), autocast=True)
+        self._is_cacheable = bool(getattr(model, "cacheable", True))
         self.inputs = _declared(model, "inputs")
         self.outputs = _declared(model, "outputs")
         self.prepares_slowly = hasattr(model, "prepare")
@@ -63,6 +64,9 @@ class Handler(RowTask):
             request = {name: _plain(name, array) for name, array in to_arrays(self._model.example()).items()}
             one_row = self.prepare(request, {}, max_rows=1)[:1]
             yield from (one_row * rows for rows, _ in self._engine.warm_shapes())
+
+    def is_cacheable(self, parameters: Parameters) -> bool:
+        return self._is_cacheable
 
     def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
         if self.prepares_slowly:

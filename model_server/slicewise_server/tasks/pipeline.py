@@ -18,6 +18,7 @@ from slicewise_server.piece import Piece
 from slicewise_server.settings import TaskName
 from slicewise_server.tasks import media
 from slicewise_server.tasks.pretrained import Pretrained
+from slicewise_server.tasks.sampling import Sampling
 from slicewise_server.tasks.task import Parameters, Task
 from slicewise_server.tensors import Tensors, TensorSpec
 
@@ -61,6 +62,7 @@ class Pipeline(Task):
             trust_remote_code=source.settings.trust_remote_code,
             model_kwargs=source.options(),
         )
+        self._sampling = Sampling(self._pipeline)
         if engine.compiles:
             self._pipeline.model.compile(dynamic=True)
         self._rate = getattr(self._pipeline.feature_extractor, "sampling_rate", None)
@@ -72,6 +74,9 @@ class Pipeline(Task):
         """Many pipelines need parameters that only the user knows. Speech recognition and the like do not."""
         if self._kind == "audio" and "zero-shot" not in self._pipeline.task:
             yield [Piece((np.zeros(self._rate or 1, np.float32), {}))]
+
+    def is_cacheable(self, parameters: Parameters) -> bool:
+        return not self._sampling.is_possible(parameters)
 
     def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
         for name, value in parameters.items():

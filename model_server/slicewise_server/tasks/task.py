@@ -31,6 +31,10 @@ class Task(ABC):
         """Batches to warm up with."""
         return ()
 
+    def is_cacheable(self, parameters: Parameters) -> bool:
+        """False if the same request might get another answer."""
+        return True
+
     @abstractmethod
     def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
         """Cut one request into pieces of at most `max_rows` rows."""
