@@ -25,11 +25,18 @@ class Admission:
         self._patience = (float(_LONGEST_WAIT_SECONDS), 0.0)
         self._overloaded_at = -float("inf")
 
-    def enter(self, rows: int, seconds_per_row: float, now: float) -> None:
-        if self._rows and (self._rows + rows > self._max_rows or self._rows * seconds_per_row > self._limit(now)):
+    def enter(self, rows: int, seconds_per_row: float, now: float, timeout: float | None = None) -> None:
+        """`timeout` is how long the caller will still wait."""
+        backlog = self._rows * seconds_per_row
+        if self._rows and (self._rows + rows > self._max_rows or backlog > self._limit(now)):
             if self._is_overloaded(now):
                 self._overloaded_at = now
             raise UnavailableError("the model's queue is full")
+        # One caller's hurry says nothing of the others' patience, so this is no sign of overload.
+        if timeout and backlog > timeout:
+            raise UnavailableError(
+                f"the model's queue will take about {backlog:.3g} s, and the request's deadline is in {timeout:.3g} s"
+            )
         self._rows += rows
 
     def leave(self, rows: int, entered: float, now: float, *, abandoned: bool) -> None:

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from time import monotonic
+from time import monotonic, time
 from typing import Any
 
 from slicewise_server.errors import DeviceLostError, OutOfMemoryError
@@ -25,11 +25,27 @@ _HORIZON = 1024
 _WARM_UP_RUNS = 3
 
 
+@dataclass(frozen=True, slots=True)
+class BatchRecord:
+    number: int
+    rows: int
+    padded_size: int
+    started_ns: int
+    """Since the epoch, as is the end."""
+    ended_ns: int
+    failed: bool
+
+
+Watcher = Callable[[BatchRecord], None]
+"""Is told once of each batch that held rows of its request."""
+
+
 @dataclass(eq=False, slots=True)
 class _Job:
     piece: Piece
     result: asyncio.Future[Any]
     arrived: float
+    watcher: Watcher | None
 
 
 class Batcher:
@@ -41,6 +57,7 @@ class Batcher:
         self._metrics = metrics
         self._cost = CostModel()
         self._queue: dict[_Job, None] = {}
+        self._batches = 0
         self._queued_rows = 0
         self._expected_rows = 1
         self._awaited_rows = 1
@@ -62,9 +79,9 @@ class Batcher:
             else:
                 self._cost.observe(size, seconds)
 
-    async def submit(self, pieces: Sequence[Piece]) -> list[Any]:
+    async def submit(self, pieces: Sequence[Piece], watcher: Watcher | None = None) -> list[Any]:
         loop, now = asyncio.get_running_loop(), monotonic()
-        jobs = [_Job(piece, loop.create_future(), now) for piece in pieces]
+        jobs = [_Job(piece, loop.create_future(), now, watcher) for piece in pieces]
         for job in jobs:
             self._queue[job] = None
             self._queued_rows += job.piece.rows
@@ -122,17 +139,28 @@ class Batcher:
         size = padded_size(pieces)
         try:
             results, seconds = await self._placement.run([piece.payload for piece in pieces], self._cost.seconds(size))
-        except DeviceLostError:
-            raise
         except Exception as error:
+            self._report(batch, size, failed=True)
+            if isinstance(error, DeviceLostError):
+                raise
             if isinstance(error, OutOfMemoryError):
                 self._lower_ceiling(size)
             await self._isolate(batch, error)
             return
+        self._report(batch, size, failed=False)
         self._learn(sum([piece.rows for piece in pieces]), size, seconds)
         for job, result in zip(batch, results, strict=True):
             if not job.result.done():
                 job.result.set_result(result)
+
+    def _report(self, batch: list[_Job], size: int, *, failed: bool) -> None:
+        self._batches += 1
+        if watchers := {job.watcher for job in batch if job.watcher}:
+            epoch = time() - monotonic()
+            started, ended = (int((epoch + moment) * 1e9) for moment in self._placement.last_run)
+            record = BatchRecord(self._batches, sum(job.piece.rows for job in batch), size, started, ended, failed)
+            for watcher in watchers:
+                watcher(record)
 
     def _learn(self, rows: int, size: int, seconds: float) -> None:
         self._metrics.model.observe(seconds)

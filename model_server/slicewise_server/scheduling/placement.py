@@ -18,6 +18,8 @@ class Placement:
     """
 
     def __init__(self, run: Callable[[Sequence[Any]], Sequence[Any]], worker: Worker, *, may_move: bool) -> None:
+        self.last_run = (0.0, 0.0)
+        """When the latest batch began and ended on its thread, whether or not it failed."""
         self._run = run
         self._worker = worker
         self._brief_batches = 0
@@ -39,4 +41,9 @@ class Placement:
 
     def _timed(self, payloads: Sequence[Any]) -> tuple[Sequence[Any], float]:
         started = monotonic()
-        return self._run(payloads), monotonic() - started
+        try:
+            results = self._run(payloads)
+        finally:
+            ended = monotonic()
+            self.last_run = started, ended
+        return results, ended - started

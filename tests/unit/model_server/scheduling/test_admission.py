@@ -39,3 +39,15 @@ def test_under_three_times_the_load_nearly_all_work_is_useful():
             free_at = start + 0.01 if start < now + 1 else free_at
             heapq.heappush(ends, (min(start + 0.01, now + 1), now, start + 0.01 > now + 1))
     assert useful > 0.95 * 100 * 60
+
+
+def test_a_refusal_for_a_deadline_does_not_prolong_an_overload():
+    admission = Admission(max_rows=1000)
+    admission.enter(20, 0.01, now=0)
+    for _ in range(10):
+        admission.leave(1, entered=0, now=1, abandoned=True)
+    with pytest.raises(UnavailableError, match="full"):
+        admission.enter(1, 0.1, now=1)
+    with pytest.raises(UnavailableError, match="deadline"):
+        admission.enter(1, 0.01, now=3.9, timeout=0.05)
+    admission.enter(1, 0.1, now=4.1)
