@@ -67,7 +67,7 @@ def serve(
         import uvloop
 
         from slicewise_server.model import Model
-        from slicewise_server.server import serve_until_signalled
+        from slicewise_server.server import serve_until_signalled, start_tracing
     except ModuleNotFoundError as error:
         _exit(f"{error.name} is not installed; install Slicewise with its server extra")
     settings = Settings(
@@ -87,7 +87,12 @@ def serve(
         latency_objective=slo_latency,
     )
     try:
-        uvloop.run(serve_until_signalled(Model(settings), None if host == "0.0.0.0" else host, port))
+        tracing = start_tracing()
+        try:
+            uvloop.run(serve_until_signalled(Model(settings), None if host == "0.0.0.0" else host, port, tracing))
+        finally:
+            if tracing:
+                tracing.close()
     except LoadError as error:
         _exit(str(error))
     _exit()
@@ -95,6 +100,7 @@ def serve(
 
 def _exit(error: str | None = None) -> NoReturn:
     """Ends at once: a download or a stuck batch may still hold a thread, and the error must end the log."""
+    logging.disable()
     if error:
         print(error, file=sys.stderr)
     sys.stdout.flush()

@@ -31,7 +31,7 @@ class OutOfMemoryError(RequestError):
     """The batch did not fit on the device, which is still usable."""
 
 
-class DeviceLostError(RequestError):
+class DeviceLostError(UnavailableError):
     """CUDA will fail every later call, and only a new process can mend that."""
 
 

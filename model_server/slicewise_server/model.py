@@ -21,7 +21,7 @@ from slicewise_server.errors import (
 )
 from slicewise_server.metrics import Metrics
 from slicewise_server.scheduling.admission import Admission
-from slicewise_server.scheduling.batcher import Batcher
+from slicewise_server.scheduling.batcher import Batcher, Watcher
 from slicewise_server.scheduling.placement import Placement
 from slicewise_server.scheduling.selection import Ceilings
 from slicewise_server.scheduling.worker import Worker
@@ -48,12 +48,16 @@ class Answer:
     outputs: Tensors
     size: int
     """The request's size as the model saw it; for text, its tokens."""
+    is_cacheable: bool = True
 
 
 class Model:
     _task: Task
     _batcher: Batcher
     _admission: Admission
+    _serving: asyncio.Task[None] | None = None
+    _check_device: Callable[[], None] | None = None
+    _loss: DeviceLostError | None = None
 
     def __init__(self, settings: Settings) -> None:
         self.name = settings.name
@@ -89,9 +93,14 @@ class Model:
 
     async def serve(self) -> None:
         """Loads and warms up, then runs batches until cancelled. Raises LoadError if it cannot, or can no longer."""
+        self._serving = asyncio.current_task()
         try:
             await self._start()
             await self._batcher.serve()
+        except asyncio.CancelledError:
+            if self._loss:
+                raise LoadError(str(self._loss)) from self._loss
+            raise
         except (LoadError, DeviceLostError) as error:
             raise LoadError(str(error)) from error
         except Exception as error:
@@ -101,15 +110,24 @@ class Model:
             self._runner.close()
             self._helper.close()
 
-    async def infer(self, inputs: Tensors, parameters: Parameters) -> Answer:
+    async def infer(
+        self,
+        inputs: Tensors,
+        parameters: Parameters,
+        timeout_seconds: float | None = None,
+        watcher: Watcher | None = None,
+    ) -> Answer:
         task, entered, abandoned = self.task, monotonic(), False
         if (rows := task.check(inputs)) > task.max_request_rows:
             raise BadRequestError(f"input {next(iter(inputs))!r} may have {task.max_request_rows} rows, not {rows}")
-        self._admission.enter(rows, self._batcher.seconds_per_row, entered)
+        self._admission.enter(rows, self._batcher.seconds_per_row, entered, timeout_seconds)
         try:
-            answer = await self._compute(inputs, parameters, self._ceilings.rows)
+            answer = await self._compute(inputs, parameters, self._ceilings.rows, watcher)
         except asyncio.CancelledError:
             abandoned = True
+            raise
+        except RuntimeError:
+            await self._end_if_device_is_lost()
             raise
         finally:
             self._admission.leave(rows, entered, monotonic(), abandoned=abandoned)
@@ -119,7 +137,17 @@ class Model:
             raise RequestError(f"the model's output {broken!r} holds NaN or infinity")
         return answer
 
-    async def _compute(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> Answer:
+    async def _end_if_device_is_lost(self) -> None:
+        """A handler may use the GPU in `prepare` or `finish`, and so meet the loss before any batch does."""
+        if self._check_device and self._serving:
+            try:
+                await self._runner.call(self._check_device)
+            except DeviceLostError as error:
+                self._loss = error
+                self._serving.cancel()
+                raise
+
+    async def _compute(self, inputs: Tensors, parameters: Parameters, max_rows: int, watcher: Watcher | None) -> Answer:
         task, started = self._task, monotonic()
         if task.prepares_slowly:
             pieces = await self._helper.call(task.prepare, inputs, parameters, max_rows)
@@ -127,16 +155,16 @@ class Model:
             pieces = task.prepare(inputs, parameters, max_rows)
         self.metrics.prepare.observe(monotonic() - started)
         try:
-            results = await self._batcher.submit(pieces)
+            results = await self._batcher.submit(pieces, watcher)
         except OutOfMemoryError:
             # The batcher splits batches, but only the task can split a piece.
             if min(max_rows, largest := max(piece.rows for piece in pieces)) == 1:
                 raise
-            return await self._compute(inputs, parameters, largest // 2)
+            return await self._compute(inputs, parameters, largest // 2, watcher)
         started = monotonic()
         outputs = await self._helper.call(task.finish, results) if task.finishes_slowly else task.finish(results)
         self.metrics.finish.observe(monotonic() - started)
-        return Answer(outputs, sum([piece.length for piece in pieces]))
+        return Answer(outputs, sum([piece.length for piece in pieces]), task.is_cacheable(parameters))
 
     async def _start(self) -> None:
         task, is_bound_to_thread = await self._runner.call(self._load)
@@ -158,6 +186,7 @@ class Model:
 
         engine = Engine.create(self._settings)
         self.metrics.gpu_memory = engine.memory
+        self._check_device = engine.check_device if engine.device.type == "cuda" else None
         weights = storage.fetch(self._settings, self._remark)
         self.phase, self.note = Phase.LOADING, ""
         log.info("loading %s on %s", weights.path, engine.device)

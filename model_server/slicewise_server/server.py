@@ -3,44 +3,81 @@
 import asyncio
 import gc
 import logging
+import os
 import secrets
 import signal
 import sys
 import tempfile
+from typing import TYPE_CHECKING
+
+import grpc
 
 from slicewise_server import limits
+from slicewise_server.errors import LoadError, one_line
 from slicewise_server.model import Model
 from slicewise_server.protocols import v2_grpc
-from slicewise_server.protocols.http.listener import listening
+from slicewise_server.protocols.http.listener import Listener, listening
 from slicewise_server.protocols.rest import Routes
+
+if TYPE_CHECKING:
+    from slicewise_server.protocols.tracing import Tracing
 
 log = logging.getLogger(__name__)
 
 
-async def serve_until_signalled(model: Model, host: str | None, port: int) -> None:
+def start_tracing() -> "Tracing | None":
+    """None, and OpenTelemetry is not imported, unless the environment asks for spans."""
+
+    def variable(name: str) -> str:
+        return os.environ.get(f"OTEL_{name}", "").strip().lower()
+
+    has_collector = variable("EXPORTER_OTLP_ENDPOINT") or variable("EXPORTER_OTLP_TRACES_ENDPOINT")
+    if not has_collector or variable("SDK_DISABLED") == "true" or variable("TRACES_EXPORTER") == "none":
+        return None
+    from slicewise_server.protocols.tracing import Tracing
+
+    try:
+        return Tracing()
+    except ValueError as error:
+        raise LoadError(f"an OTEL_ variable is wrong: {one_line(error)}") from error
+
+
+async def serve_until_signalled(model: Model, host: str | None, port: int, tracing: "Tracing | None") -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     # Otherwise every full collection walks the millions of objects that torch and transformers are made of.
     model.when_ready = gc.freeze
-    await serve(model, host, port, stop)
+    await serve(model, host, port, stop, tracing)
 
 
-async def serve(model: Model, host: str | None, port: int, stop: asyncio.Event) -> None:
+async def serve(
+    model: Model, host: str | None, port: int, stop: asyncio.Event, tracing: "Tracing | None" = None
+) -> None:
     name = f"slicewise-{secrets.token_hex(8)}"
     # Linux's abstract sockets need no writable folder, and leave nothing behind.
     grpc_socket = f"\0{name}" if sys.platform == "linux" else f"{tempfile.gettempdir()}/{name}"
-    grpc_server = v2_grpc.create_server(model, grpc_socket)
+    service = v2_grpc.Service(model, tracing)
+    grpc_server = v2_grpc.create_server(service, grpc_socket)
     await grpc_server.start()
     serving = asyncio.create_task(model.serve())
     serving.add_done_callback(lambda _: stop.set())
     try:
-        async with listening(Routes(model).handle, grpc_socket, host, port) as listener:
+        async with listening(Routes(model, tracing).handle, grpc_socket, host, port) as listener:
             log.info("listening on %s:%d", host or "*", port)
             await stop.wait()
+            if not serving.done():
+                draining = asyncio.create_task(_drain(listener, grpc_server, service))
+                # If the model fails meanwhile, what is in flight will never be answered.
+                await asyncio.wait([draining, serving], return_when=asyncio.FIRST_COMPLETED)
+                if not draining.cancel():
+                    draining.result()
             if serving.done():
                 serving.result()
-            await asyncio.gather(listener.drain(), grpc_server.stop(limits.DRAIN_SECONDS))
     finally:
         serving.cancel()
         await grpc_server.stop(None)
+
+
+async def _drain(listener: Listener, grpc_server: grpc.aio.Server, service: v2_grpc.Service) -> None:
+    await asyncio.gather(listener.drain(lambda: service.in_flight), grpc_server.stop(limits.DRAIN_SECONDS))

@@ -98,8 +98,8 @@ class Engine:
                 return compute()
         except torch.OutOfMemoryError as error:
             message = one_line(error)
-        except RuntimeError:
-            self._check_device()
+        except Exception:  # The model's code may have turned CUDA's error into one of its own.
+            self.check_device()
             raise
         # Out here the traceback, and with it the failed batch's tensors, has been let go.
         torch.cuda.empty_cache()
@@ -109,7 +109,7 @@ class Engine:
         buckets = _buckets(smallest, largest) if self.uses_buckets else ()
         return next((bucket for bucket in buckets if bucket >= size), size)
 
-    def _check_device(self) -> None:
+    def check_device(self) -> None:
         if self.device.type == "cuda":
             try:
                 torch.cuda.synchronize()

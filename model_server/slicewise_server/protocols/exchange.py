@@ -3,12 +3,16 @@
 import logging
 from collections.abc import Callable, Collection
 from time import monotonic
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from slicewise_server.errors import BadRequestError, RequestError, one_line
 from slicewise_server.model import Answer, Model
+from slicewise_server.protocols.headers import OBJECTIVE_HEADER, Headers, request_id, seconds
 from slicewise_server.tasks.task import Parameters
 from slicewise_server.tensors import Tensors
+
+if TYPE_CHECKING:
+    from slicewise_server.protocols.tracing import Tracing
 
 log = logging.getLogger(__name__)
 
@@ -17,26 +21,42 @@ Decoded = tuple[Tensors, Parameters, Callable[[Answer], Reply]]
 """The inputs, their parameters, and how to encode the answer."""
 
 
-async def exchange(model: Model, decode: Callable[[], Decoded[Reply]]) -> Reply:
-    """Raises only RequestError. The request is timed and counted however it ends."""
+async def exchange(
+    model: Model,
+    decode: Callable[[], Decoded[Reply]],
+    headers: Headers,
+    timeout_seconds: float | None,
+    tracing: "Tracing | None",
+) -> tuple[Reply, bool]:
+    """The reply, and whether it may be cached. Raises only RequestError. Timed and counted however it ends."""
     metrics, started, status = model.metrics, monotonic(), 499  # As nginx counts a client that left.
+    trace = tracing.begin(model.name, headers) if tracing else None
+    model.aim_for(seconds(headers.get(OBJECTIVE_HEADER)))
     try:
         inputs, parameters, encode = decode()
         metrics.decode.observe(monotonic() - started)
-        answer = await model.infer(inputs, parameters)
+        answer = await model.infer(inputs, parameters, timeout_seconds, trace.add_batch if trace else None)
         answered = monotonic()
         reply, status = encode(answer), 200
         metrics.encode.observe(monotonic() - answered)
-        return reply
+        return reply, answer.is_cacheable
     except RequestError as error:
         status = error.status
+        if status == 500:
+            log.error("%s failed: %s", _described(headers), one_line(error))
         raise
     except Exception as error:
-        log.exception("a request failed")
+        log.exception("%s failed", _described(headers))
         status = 500
         raise RequestError(f"the model failed: {one_line(error)}") from error
     finally:
         metrics.answered(status, monotonic() - started)
+        if trace:
+            trace.end(status)
+
+
+def _described(headers: Headers) -> str:
+    return f"request {identifier!r}" if (identifier := request_id(headers)) else "a request"
 
 
 def selected(outputs: Tensors, names: Collection[str]) -> Tensors:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 from urllib.parse import unquote_to_bytes
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -12,10 +12,15 @@ from slicewise_server.errors import NotFoundError, RequestError
 from slicewise_server.model import VERSION, Model
 from slicewise_server.protocols import kserve_v1, metadata, openai, openapi, v2_rest
 from slicewise_server.protocols.exchange import Decoded, exchange
+from slicewise_server.protocols.headers import OBJECTIVE_HEADER, REQUEST_ID_HEADER, TIMEOUT_HEADER, seconds
 from slicewise_server.protocols.http.messages import Request, Response
 
+if TYPE_CHECKING:
+    from slicewise_server.protocols.tracing import Tracing
+
+__all__ = ["OBJECTIVE_HEADER", "REQUEST_ID_HEADER", "STATE_PATH", "TIMEOUT_HEADER", "Routes"]
+
 STATE_PATH = "/slicewise/state"
-OBJECTIVE_HEADER = b"slicewise-objective"
 
 _EMBEDDINGS = b"/v1/embeddings"
 _NAMES_A_MODEL = re.compile(r"/v[12]/models/([^/:]+)(?:/versions/([^/]+))?")
@@ -24,8 +29,9 @@ _NAMES_A_MODEL = re.compile(r"/v[12]/models/([^/:]+)(?:/versions/([^/]+))?")
 class Routes:
     """There is one model, so every path is known from the start, and routing is one look-up."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, tracing: "Tracing | None" = None) -> None:
         self._model = model
+        self._tracing = tracing
         v1, v2 = f"/v1/models/{model.name}", f"/v2/models/{model.name}"
         posts: dict[str, Callable[[Model, Request], Decoded[Response]]] = {
             f"{v1}:predict": kserve_v1.decode,
@@ -61,9 +67,13 @@ class Routes:
             path = unquote_to_bytes(path).rstrip(b"/") or b"/"
         try:
             if request.method == b"POST" and (decode := self._posts.get(path)):
-                stated = request.headers.get(OBJECTIVE_HEADER)
-                model.aim_for(_seconds(stated) if stated else None)
-                return await exchange(model, partial(decode, model, request))
+                headers = request.headers
+                response, is_cacheable = await exchange(
+                    model, partial(decode, model, request), headers, seconds(headers.get(TIMEOUT_HEADER)), self._tracing
+                )
+                if not is_cacheable:
+                    response.headers += b"Cache-Control: no-store\r\n"
+                return response
             if request.method in (b"GET", b"HEAD") and path in self._gets:
                 return self._gets[path]()
             return self._no_route(request.method.decode(), path)
@@ -83,9 +93,3 @@ class Routes:
         if named := _NAMES_A_MODEL.match(text):
             self._model.require(named[1], named[2] or "")
         raise NotFoundError(f"there is no route {text}; see /docs")
-
-
-def _seconds(text: bytes) -> float | None:
-    with suppress(ValueError):
-        return seconds if (seconds := float(text)) > 0 else None
-    return None

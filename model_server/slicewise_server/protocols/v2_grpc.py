@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 from open_inference.grpc import protocol
@@ -13,6 +13,9 @@ from slicewise_server.model import VERSION, Answer, Model
 from slicewise_server.protocols import metadata, wire
 from slicewise_server.protocols.exchange import Decoded, exchange, selected
 from slicewise_server.tensors import DATATYPES, Array
+
+if TYPE_CHECKING:
+    from slicewise_server.protocols.tracing import Tracing
 
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
@@ -25,15 +28,17 @@ _CONTENTS = {
     **{f"{sign}INT{bits}": f"{sign.lower()}int" for sign in ("", "U") for bits in (8, 16, 32)},
     **{datatype: datatype.lower() for datatype in ("INT64", "UINT64", "FP32", "FP64", "BYTES")},
 }
+# By this the router tells a refusal from a broken connection, which has the same code.
+_RETRY_AFTER = (("retry-after", "1"),)
+_NO_STORE = (("cache-control", "no-store"),)
 _OPTIONS = [
     ("grpc.max_receive_message_length", limits.MAX_BODY_BYTES),
     ("grpc.max_connection_idle_ms", limits.IDLE_SECONDS * 1000),
 ]
 
 
-def create_server(model: Model, socket: str) -> grpc.aio.Server:
+def create_server(service: "Service", socket: str) -> grpc.aio.Server:
     server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=limits.MAX_CONNECTIONS)
-    service = _Service(model)
     methods = {
         "ServerLive": service.server_live,
         "ServerReady": service.server_ready,
@@ -48,42 +53,58 @@ def create_server(model: Model, socket: str) -> grpc.aio.Server:
     return server
 
 
-def _handler(name: str, method: Callable[[Any], Awaitable[dict[str, Any]]]) -> Any:
+def _handler(name: str, method: Callable[[Any, Any], Awaitable[dict[str, Any]]]) -> Any:
     """Each method returns the fields of its response."""
     request_type, response_type = getattr(protocol, f"{name}Request"), getattr(protocol, f"{name}Response")
 
     async def handle(request: Any, context: Any) -> Any:
         try:
-            return response_type(**await method(request))
+            return response_type(**await method(request, context))
         except RequestError as error:
-            await context.abort(_CODES.get(error.status, grpc.StatusCode.INTERNAL), str(error)[:1000])
+            code = _CODES.get(error.status, grpc.StatusCode.INTERNAL)
+            await context.abort(code, str(error)[:1000], _RETRY_AFTER if error.status == 503 else ())
 
     return grpc.unary_unary_rpc_method_handler(handle, request_type.FromString, response_type.SerializeToString)
 
 
-@dataclass(frozen=True)
-class _Service:
+@dataclass
+class Service:
     model: Model
+    tracing: "Tracing | None"
+    in_flight: int = 0
+    """Inference calls, each until its reply has been sent."""
 
-    async def server_live(self, _: Any) -> dict[str, Any]:
+    async def server_live(self, *_: Any) -> dict[str, Any]:
         return {"live": True}
 
-    async def server_ready(self, _: Any) -> dict[str, Any]:
+    async def server_ready(self, *_: Any) -> dict[str, Any]:
         return {"ready": self.model.ready}
 
-    async def model_ready(self, request: Any) -> dict[str, Any]:
+    async def model_ready(self, request: Any, _: Any) -> dict[str, Any]:
         return {"ready": self.model.ready and request.name == self.model.name and request.version in ("", VERSION)}
 
-    async def server_metadata(self, _: Any) -> dict[str, Any]:
+    async def server_metadata(self, *_: Any) -> dict[str, Any]:
         return metadata.of_server()
 
-    async def model_metadata(self, request: Any) -> dict[str, Any]:
+    async def model_metadata(self, request: Any, _: Any) -> dict[str, Any]:
         self.model.require(request.name, request.version)
         return metadata.of_model(self.model)
 
-    async def model_infer(self, request: Any) -> dict[str, Any]:
+    async def model_infer(self, request: Any, context: Any) -> dict[str, Any]:
         self.model.require(request.model_name, request.model_version)
-        return await exchange(self.model, lambda: _decode(request))
+        self.in_flight += 1
+        context.add_done_callback(self._landed)
+        # Only the values of names that end in -bin are bytes.
+        headers = {name.encode(): value.encode() for name, value in context.invocation_metadata() if type(value) is str}
+        fields, is_cacheable = await exchange(
+            self.model, lambda: _decode(request), headers, context.time_remaining() or None, self.tracing
+        )
+        if not is_cacheable:
+            await context.send_initial_metadata(_NO_STORE)
+        return fields
+
+    def _landed(self, _: Any) -> None:
+        self.in_flight -= 1
 
 
 def _decode(request: Any) -> Decoded[dict[str, Any]]:

@@ -58,6 +58,9 @@ class Connection(asyncio.Protocol):
         elif is_idle and not self._requests and now - self._since > idle_seconds:
             self._transport.close()
 
+    def abort(self) -> None:
+        self._transport.abort()
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._shared.connections.add(self)

@@ -19,15 +19,22 @@ class Listener:
         self._shared = shared
         self._server = server
 
-    async def drain(self) -> None:
+    async def drain(self, tunnelled_calls: Callable[[], int] = int) -> None:
         """Accepts no more connections, and returns when those it has are answered, or the time is up."""
         self._server.close()
         self._shared.is_draining = True
         deadline = monotonic() + limits.DRAIN_SECONDS
+        calm_since = None
         while True:
             await asyncio.sleep(0.02)  # First, so that connections accepted just now have registered.
             self.expire(_QUIET_SECONDS)
-            if not (self._shared.connections or self._shared.tunnels) or monotonic() > deadline:
+            # gRPC asks its clients to leave, but then waits for those that do not answer.
+            now = monotonic()
+            calm_since = None if tunnelled_calls() else calm_since or now
+            if calm_since and now - calm_since > _QUIET_SECONDS:
+                for tunnel in list(self._shared.tunnels):
+                    tunnel.expire(now, _QUIET_SECONDS)
+            if not (self._shared.connections or self._shared.tunnels) or now > deadline:
                 return
 
     def expire(self, idle_seconds: float) -> None:
@@ -58,3 +65,8 @@ async def listening(
     finally:
         sweeping.cancel()
         server.close()
+        # A caller retries elsewhere after a broken connection, but not after a call that gRPC has cancelled.
+        for connection in list(shared.connections):
+            connection.abort()
+        for tunnel in list(shared.tunnels):
+            tunnel.abort()
