@@ -595,6 +595,91 @@ spec:
                 - fieldPath: .variants
                   message: the variants' percents must not add up to more than 100
                   rule: self.variants.map(v, v.percent).sum() <= 100
+              traffic:
+                description: Timeouts, limits, caching, keys and publishing.
+                properties:
+                  timeout:
+                    default: 60s
+                    description: The longest wait for an answer or, in a streamed answer, for its next part. At most 10m.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  rateLimit:
+                    description: A limit on inference requests, over all routers together. What is over it gets a 429.
+                    properties:
+                      requestsPerSecond:
+                        description: The lasting rate.
+                        maximum: 1000000
+                        minimum: 0.001
+                        type: number
+                      burst:
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        description: How many requests may come at once after a quiet time. By default, one second's worth.
+                    required:
+                    - requestsPerSecond
+                    type: object
+                  cache:
+                    description: Answers are kept by revision and input, and identical requests in flight share one answer.
+                    properties:
+                      ttl:
+                        default: 5m
+                        description: How long an answer is kept. With 0s, requests in flight are still merged.
+                        maxLength: 32
+                        pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                        type: string
+                      maxSize:
+                        default: 64Mi
+                        description: The memory that each router may spend on it, from 1Ki to 256Mi.
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .maxSize
+                      message: must be from 1Ki to 256Mi
+                      rule: '[quantity(string(self.maxSize))].all(q, !q.isLessThan(quantity(''1Ki'')) && !q.isGreaterThan(quantity(''256Mi'')))'
+                  apiKeySecretName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: A Secret in which every line of every value is a bearer key. Requests without one of them
+                      are refused.
+                  gateway:
+                    description: Publishes the model through a Gateway of the Gateway API.
+                    properties:
+                      name:
+                        description: The Gateway's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                        description: Its namespace. By default, the service's own.
+                      sectionName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: One of its listeners. By default, all that allow the route.
+                      hostnames:
+                        description: The hosts under which the model answers. By default, those of the listeners.
+                        items:
+                          maxLength: 253
+                          pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        maxItems: 12
+                        type: array
+                    required:
+                    - name
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .timeout
+                  message: must be from 1ms to 10m, which is how long a leaving pod is given
+                  rule: duration(self.timeout) >= duration('1ms') && duration(self.timeout) <= duration('600s')
+                default: {}
             required:
             - model
             type: object
@@ -612,7 +697,7 @@ spec:
                   description: One aspect of the service's state.
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled, ScalingActive or MixedWeights.
+                      description: Ready, Reconciling, Stalled, ScalingActive, MixedWeights or Published.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -703,6 +788,9 @@ spec:
                     image:
                       description: The server's image, fixed when the revision was made, so that an upgrade restarts no model.
                       type: string
+                    tracingEndpoint:
+                      type: string
+                      description: Where its pods send traces; fixed like the image.
                     template:
                       description: The model, server, gpu and pod settings that it was made from.
                       type: object

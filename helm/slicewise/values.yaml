@@ -16,11 +16,29 @@ server:
   image: slicewise-server:0.1.0
 
 router:
+  # Each namespace's router has at least `replicas` pods, and up to `maxReplicas` under load.
   replicas: 2
-  # The port of each namespace's slicewise-router Service.
+  maxReplicas: 10
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  accessLog: true
+  # The port of each namespace's slicewise-router Service. The next one up is for Gateways' gRPC.
   port: 80
   # Put the Service's address into status.url, for a cluster without DNS.
   urlByIP: false
+
+networkPolicy:
+  # Let only routers and this chart's pods reach model pods, so that no caller can go round keys and limits.
+  enabled: false
+  # Further NetworkPolicy peers, such as your own Prometheus.
+  allowFrom: []
+
+tracing:
+  # An OTLP/HTTP collector, as in http://collector.monitoring:4318. Running revisions keep the one they began with.
+  endpoint: ""
+  # The share that is traced of the requests that come without a traceparent.
+  ratio: 0.01
 
 prometheus:
   # Your own Prometheus. If this is empty, the chart runs a small one.

@@ -27,6 +27,16 @@ VALID = {
     "durations": manifest(rollout={"deadline": "1h30m", "steps": [{"percent": 5, "hold": "1.5s"}]}),
     "quantities": manifest(pod={"resources": {"limits": {"cpu": 2, "memory": "1.5Gi"}, "requests": {"cpu": "0.5"}}}),
     "all users in variants": manifest(experiment={"variants": [variant("a", 50), variant("b", 50)]}),
+    "all of traffic": manifest(
+        traffic={
+            "timeout": "10m",
+            "rateLimit": {"requestsPerSecond": 0.5},
+            "cache": {"ttl": "0s", "maxSize": 2**28},
+            "apiKeySecretName": "keys",
+            "gateway": {"name": "public", "hostnames": ["*.example.com"]},
+        }
+    ),
+    "a cache with its defaults": manifest(traffic={"cache": {}}),
     "a status from another cluster": manifest() | {"status": {"replicas": 1}},
 }
 
@@ -73,6 +83,16 @@ INVALID = {
     "bad quantity": (manifest(pod={"resources": {"limits": {"memory": "1GB"}}}), "spec.pod.resources.limits.memory"),
     "bare fraction": (manifest(pod={"resources": {"limits": {"cpu": 0.5}}}), "spec.pod.resources.limits.cpu"),
     "label as number": (manifest(pod={"labels": {"version": 2}}), "spec.pod.labels.version"),
+    "no time at all": (manifest(traffic={"timeout": "0s"}), "spec.traffic.timeout"),
+    "timeout past the grace period": (manifest(traffic={"timeout": "10m1s"}), "spec.traffic.timeout"),
+    "cache in thousandths": (manifest(traffic={"cache": {"maxSize": "64m"}}), "spec.traffic.cache.maxSize"),
+    "negative cache": (manifest(traffic={"cache": {"maxSize": -1}}), "spec.traffic.cache.maxSize"),
+    "cache too large": (manifest(traffic={"cache": {"maxSize": "1Gi"}}), "spec.traffic.cache.maxSize"),
+    "no rate": (manifest(traffic={"rateLimit": {"burst": 5}}), "spec.traffic.rateLimit.requestsPerSecond"),
+    "url as hostname": (
+        manifest(traffic={"gateway": {"name": "g", "hostnames": ["https://a.b"]}}),
+        "spec.traffic.gateway.hostnames[0]",
+    ),
     "long name": (manifest("a" * 64), "metadata.name"),
     "capital in name": (manifest("Sentiment"), "metadata.name"),
     "bad label": (manifest() | {"metadata": {"name": "m", "labels": {"team": "a b"}}}, "metadata.labels"),

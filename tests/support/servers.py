@@ -91,13 +91,13 @@ def is_ready(url):
 
 
 @contextmanager
-def server_process(*arguments, **environment):
+def server_process(*arguments, address=None, **environment):
     """Yields the process and its URL, once it is ready or has ended."""
-    port = free_port()
-    command = [SCRIPTS / "slicewise-server", *arguments, "--host=127.0.0.1", f"--port={port}"]
+    host, port = address or ("127.0.0.1", free_port())
+    command = [SCRIPTS / "slicewise-server", *arguments, f"--host={host}", f"--port={port}"]
     with subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.PIPE, text=True) as process:
         try:
-            url = f"http://127.0.0.1:{port}"
+            url = f"http://{host}:{port}"
             until(lambda: process.poll() is not None or is_ready(url))
             yield process, url
         finally:

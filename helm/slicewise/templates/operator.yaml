@@ -28,9 +28,23 @@ spec:
             - --server-image={{ .Values.server.image }}
             - --router-image={{ .Values.operator.image }}
             - --router-replicas={{ .Values.router.replicas }}
+            - --router-max-replicas={{ .Values.router.maxReplicas }}
+            - {{ printf "--router-resources=%s" (toJson .Values.router.resources) | quote }}
             - --router-port={{ .Values.router.port }}
             - --prometheus-url={{ .Values.prometheus.url | default (printf "http://slicewise-prometheus.%s.svc:9490" .Release.Namespace) }}
             - --scrape-interval={{ include "slicewise.scrapeInterval" . }}
+            {{- if not .Values.router.accessLog }}
+            - --no-router-access-log
+            {{- end }}
+            {{- if .Values.networkPolicy.enabled }}
+            {{- $namespace := dict "matchLabels" (dict "kubernetes.io/metadata.name" .Release.Namespace) }}
+            {{- $ours := dict "namespaceSelector" $namespace "podSelector" (dict "matchLabels" (dict "app.kubernetes.io/name" "slicewise")) }}
+            - {{ printf "--network-policy=%s" (prepend .Values.networkPolicy.allowFrom $ours | toJson) | quote }}
+            {{- end }}
+            {{- with .Values.tracing.endpoint }}
+            - --tracing-endpoint={{ . }}
+            - --tracing-ratio={{ $.Values.tracing.ratio }}
+            {{- end }}
             {{- if .Values.router.urlByIP }}
             - --url-by-ip
             {{- end }}

@@ -6,6 +6,10 @@ REQUESTS = "slicewise_router_requests_total"
 LATENCY = "slicewise_router_latency_seconds"
 OLDEST_SECONDS = "slicewise_router_oldest_request_seconds"
 BUSY_SECONDS = "slicewise_router_busy_seconds_total"
+SPARED = "slicewise_router_spared_requests_total"
+RETRIES = "slicewise_router_retries_total"
+EJECTED = "slicewise_router_ejected_pods"
+CPU_SECONDS = "slicewise_router_cpu_seconds_total"
 
 # Most Prometheus setups overwrite `namespace` and `service` with the target's own, so neither is used.
 NAMESPACE = "model_namespace"

@@ -12,6 +12,7 @@ MANAGED = f"{MANAGED_BY_LABEL}={MANAGER}"
 COMPONENT_LABEL = f"{GROUP}/component"
 SERVICE_LABEL = f"{GROUP}/service"
 REVISION_LABEL = f"{GROUP}/revision"
+ZONE_LABEL = "topology.kubernetes.io/zone"
 
 MODEL_COMPONENT = "model"
 MODEL_CONTAINER = "server"
@@ -24,8 +25,16 @@ MODEL_PORT = 8410
 
 REVISION_HEADER = "Slicewise-Revision"
 OBJECTIVE_HEADER = "Slicewise-Objective"
+TIMEOUT_HEADER = "Slicewise-Timeout"
+CACHE_HEADER = "Slicewise-Cache"
+GATEWAY_HEADER = "Slicewise-Gateway"
+REQUEST_ID_HEADER = "X-Request-Id"
 STATE_PATH = "/slicewise/state"
-ROUTER_TIMEOUT_SECONDS = 60
+GRPC_SERVICE = "inference.GRPCInferenceService"
+
+MAX_TIMEOUT_SECONDS = 600
+# For all caches of one router together.
+MAX_CACHE_BYTES = 256 * 2**20
 
 WHOLE_GPU_RESOURCE = "nvidia.com/gpu"
 SLICE_RESOURCE_PREFIX = "nvidia.com/mig-"

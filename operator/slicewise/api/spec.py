@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field
 
 from slicewise.api.schema import Count, Duration, Number, Rule, Struct, Text, distinct, keyed_by
 from slicewise.api.template import Gpu, Model, Server, Template
+from slicewise.api.traffic import Traffic
 
 _DEFAULT_MAX_REPLICAS = 10
 _DEFAULT_PERCENTILE = 95
@@ -141,6 +142,7 @@ class Spec(Template):
     scaling: Scaling = Scaling()
     rollout: Rollout = Rollout()
     experiment: Experiment | None = None
+    traffic: Traffic = Traffic()
 
     @property
     def variants(self) -> list[Variant]:

@@ -15,6 +15,11 @@ class ConditionType(StrEnum):
     STALLED = "Stalled"
     SCALING_ACTIVE = "ScalingActive"
     MIXED_WEIGHTS = "MixedWeights"
+    PUBLISHED = "Published"
+
+
+# The reasons of conditions that are about a rollout, and say nothing against the stable revision.
+ROLLOUT_REASONS = frozenset({"RollingOut", "RolloutPaused", "RolledBack"})
 
 
 class Role(StrEnum):
@@ -34,7 +39,7 @@ class Condition(Struct):
     """One aspect of the service's state."""
 
     type: str
-    """Ready, Reconciling, Stalled, ScalingActive or MixedWeights."""
+    """Ready, Reconciling, Stalled, ScalingActive, MixedWeights or Published."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -68,6 +73,8 @@ class Revision(Struct):
     """What its pods loaded: a commit of the Hub, or a digest of the files. There should be only one."""
     image: str
     """The server's image, fixed when the revision was made, so that an upgrade restarts no model."""
+    tracing_endpoint: str | None = None
+    """Where its pods send traces; fixed like the image."""
     template: Opaque
     """The model, server, gpu and pod settings that it was made from."""
 

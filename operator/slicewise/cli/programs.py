@@ -1,8 +1,10 @@
 """The two long-running programs. The chart starts the operator, and the operator starts the routers."""
 
+import json
 import logging
 import sys
 from collections.abc import Coroutine
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +12,10 @@ import typer
 from slicewise.api import names
 
 Host = Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 is every address, IPv6 too.")]
+
+
+def _json(meaning: str) -> Any:
+    return typer.Option(parser=json.loads, metavar="JSON", help=meaning)
 
 
 def _listening(host: str) -> str | None:
@@ -36,8 +42,14 @@ def operator(
     prometheus_url: Annotated[str, typer.Option(help="The Prometheus that scrapes the routers.")],
     scrape_interval: Annotated[str, typer.Option(help="How often it does so.")] = "30s",
     namespace: Annotated[str, typer.Option(help="Where the leader's Lease is kept.")] = "slicewise-system",
-    router_replicas: Annotated[int, typer.Option(min=1, help="Router pods per namespace.")] = 2,
-    router_port: Annotated[int, typer.Option(min=1, max=65535, help="The port of each router's Service.")] = 80,
+    router_replicas: Annotated[int, typer.Option(min=1, help="The fewest router pods per namespace.")] = 2,
+    router_max_replicas: Annotated[int, typer.Option(min=1, help="The most, under load.")] = 10,
+    router_port: Annotated[int, typer.Option(min=1, max=65534, help="The port of each router's Service.")] = 80,
+    router_resources: Annotated[Any, _json("The routers' requests and limits.")] = None,
+    router_access_log: Annotated[bool, typer.Option(help="Have routers log each request.")] = True,
+    network_policy: Annotated[Any, _json("Close model pods to all but routers and this list of peers.")] = None,
+    tracing_endpoint: Annotated[str | None, typer.Option(help="An OTLP/HTTP collector for traces.")] = None,
+    tracing_ratio: Annotated[float, typer.Option(min=0, max=1, help="The share of requests to trace.")] = 0.01,
     router_pull_secret: Annotated[list[str] | None, typer.Option(help="A Secret for the routers' image.")] = None,
     url_by_ip: Annotated[bool, typer.Option("--url-by-ip", help="Put an address, not a name, in status.url.")] = False,
     host: Host = "127.0.0.1",
@@ -55,16 +67,34 @@ def operator(
         seconds = 0
     if seconds <= 0:
         raise typer.BadParameter("must be a duration such as 30s", param_hint="--scrape-interval")
-    routers = RouterSettings(router_image, router_replicas, router_port, url_by_ip, router_pull_secret or [])
+    routers = RouterSettings(
+        router_image,
+        replicas=router_replicas,
+        max_replicas=router_max_replicas,
+        service_port=router_port,
+        url_by_ip=url_by_ip,
+        pull_secrets=router_pull_secret or [],
+        resources=router_resources,
+        access_log=router_access_log,
+        tracing_endpoint=tracing_endpoint,
+        tracing_ratio=tracing_ratio,
+        model_peers=network_policy,
+    )
     _run(main.run(Settings(namespace, _listening(host), port, server_image, prometheus_url, seconds, routers)))
 
 
 def router(
     namespace: Annotated[str, typer.Option(help="The namespace whose models it routes to.")],
     host: Host = "127.0.0.1",
-    port: int = names.ROUTER_PORT,
+    port: Annotated[int, typer.Option(help="For both HTTP and gRPC.")] = names.ROUTER_PORT,
+    pod: Annotated[str, typer.Option(envvar="POD_NAME", help="Its own pod, to know its zone and its peers.")] = "",
+    keys: Annotated[list[str] | None, typer.Option(help="SECRET=FOLDER: where API keys are mounted.")] = None,
+    access_log: Annotated[bool, typer.Option(help="Print a line of JSON for each request.")] = True,
 ) -> None:
     """Run one namespace's router."""
     from slicewise.router import main
 
-    _run(main.run(namespace, _listening(host), port))
+    if any("=" not in each for each in keys or ()):
+        raise typer.BadParameter("must be SECRET=FOLDER", param_hint="--keys")
+    folders = {secret: Path(folder) for secret, folder in (each.split("=", 1) for each in keys or ())}
+    _run(main.run(main.Settings(namespace, _listening(host), port, pod, folders, access_log)))

@@ -1,6 +1,7 @@
 """The API server, in plain dicts: the client's typed models cost twenty times as much to parse."""
 
 import json
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
@@ -31,13 +32,16 @@ class Kind(NamedTuple):
 
     @classmethod
     def of(cls, body: Json) -> "Kind":
-        return cls(body["apiVersion"], body["kind"].lower() + "s")
+        return cls(body["apiVersion"], re.sub("cys$", "cies", body["kind"].lower() + "s"))
 
 
 INFERENCE_SERVICES = Kind(names.API_VERSION, names.PLURAL)
 DEPLOYMENTS = Kind("apps/v1", "deployments")
+DISRUPTION_BUDGETS = Kind("policy/v1", "poddisruptionbudgets")
 EVENTS = Kind("v1", "events")
+HTTP_ROUTES = Kind("gateway.networking.k8s.io/v1", "httproutes")
 LEASES = Kind("coordination.k8s.io/v1", "leases")
+NETWORK_POLICIES = Kind("networking.k8s.io/v1", "networkpolicies")
 NODES = Kind("v1", "nodes")
 PODS = Kind("v1", "pods")
 ROLE_BINDINGS = Kind("rbac.authorization.k8s.io/v1", "rolebindings")

@@ -27,9 +27,16 @@ class Pods:
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
 
+    async def has_keys(self, routers: Iterable[str], model: str, secret: str) -> list[bool | None]:
+        """From each router that answers: whether it has keys from the Secret, or None if it has not mounted it."""
+        found = (answer.get("keys") for answer in await self._ask_routers(routers, model) if answer)
+        return [
+            None if not isinstance(each, dict) or each.get(secret) is None else bool(each[secret]) for each in found
+        ]
+
     async def revisions_in_use(self, routers: Iterable[str], model: str) -> frozenset[str] | None:
         """The model's revisions that any router sends to or awaits a reply from; None unless all answer."""
-        answers = await asyncio.gather(*(self._ask(f"{url}{names.STATE_PATH}/{model}") for url in routers))
+        answers = await self._ask_routers(routers, model)
         if not all(isinstance(answer.get("revisions"), list) for answer in answers):
             return None
         return frozenset(str(name) for answer in answers for name in answer["revisions"])
@@ -40,6 +47,9 @@ class Pods:
             return None
         weights = answer.get("weights")
         return ServerState(answer["phase"], str(answer.get("note") or "")[:300], str(weights)[:80] if weights else None)
+
+    async def _ask_routers(self, routers: Iterable[str], model: str) -> list[Json]:
+        return await asyncio.gather(*(self._ask(f"{url}{names.STATE_PATH}/{model}") for url in routers))
 
     async def _ask(self, url: str) -> Json:
         try:

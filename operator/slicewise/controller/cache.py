@@ -18,6 +18,8 @@ WATCHED = {
     kinds.SERVICES: names.MANAGED,
     kinds.SERVICE_ACCOUNTS: names.MANAGED,
     kinds.ROLE_BINDINGS: names.MANAGED,
+    kinds.DISRUPTION_BUDGETS: names.MANAGED,
+    kinds.NETWORK_POLICIES: names.MANAGED,
 }
 CLUSTER = Key("", "")
 
@@ -43,7 +45,7 @@ def _slim(kind: Kind, body: Json) -> Json:
     status = body.get("status", {})
     if kind == kinds.NODES:
         status = {"allocatable": status.get("allocatable", {})}
-    return {"metadata": metadata, "status": status}
+    return {"metadata": metadata, "spec": {"nodeName": body.get("spec", {}).get("nodeName")}, "status": status}
 
 
 class Cache:

@@ -14,12 +14,13 @@ import aiohttp
 from aiohttp import web
 
 from slicewise.api.service import Key
-from slicewise.clients.kubernetes import INFERENCE_SERVICES, PODS, Kind, Kubernetes
+from slicewise.clients.kubernetes import HTTP_ROUTES, INFERENCE_SERVICES, PODS, Kind, Kubernetes
 from slicewise.clients.lease import Lease
 from slicewise.clients.pods import Pods
 from slicewise.clients.prometheus import Prometheus
 from slicewise.controller import watches
 from slicewise.controller.cache import CLUSTER, Cache, router_key
+from slicewise.controller.front import Front
 from slicewise.controller.measurements import Measurements, Step
 from slicewise.controller.observe import Observer
 from slicewise.controller.queue import WorkQueue
@@ -62,7 +63,9 @@ class Operator:
             self._measurements,
             datetime.now(UTC),
         )
-        reconciler = Reconciler(self._cache, observer, Writer(self._kubernetes, self._cache), self._settings.router)
+        writer = Writer(self._kubernetes, self._cache)
+        front = Front(self._cache, writer, self._measurements, self._settings.router)
+        reconciler = Reconciler(self._cache, observer, writer, front)
         # Planning from half a cache, or with no metrics, would report faults that are not there.
         await watches.relist(self._kubernetes, self._cache)
         await self._tick()
@@ -95,7 +98,9 @@ class Operator:
             self._measurements.refresh(self._steps_in_progress(), datetime.now(UTC)),
             self._servers.refresh(pod for key in services for pod in self._cache.concerning(PODS, key)),
         )
-        for key in services:
+        if any(self._cache.keys(HTTP_ROUTES)):
+            await watches.list_routes(self._kubernetes, self._cache)
+        for key in (*services, *{router_key(service.namespace) for service in services}):
             self._queue.add(key)
         self._last_tick = time.monotonic()
 

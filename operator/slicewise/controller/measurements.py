@@ -25,12 +25,18 @@ class Measurements:
         self._prometheus = prometheus
         self._window = f"{round(scrape_seconds * _SCRAPES_PER_WINDOW * 1000)}ms"
         self._loads: dict[Key, Load] | Unknown = Unknown("not measured yet")
+        self._step = f"{round(scrape_seconds * 1000)}ms"
+        self._router_cores: dict[str, float] = {}
         self._traffic: dict[Step, Mapping[str, Traffic] | Unknown] = {}
 
     def load(self, service: Key) -> Load | Unknown:
         if isinstance(self._loads, Unknown):
             return self._loads
         return self._loads.get(service, Unknown("Prometheus has no recent samples from this namespace's router"))
+
+    def router_cores(self, namespace: str) -> float | Unknown:
+        """The most CPU that the namespace's routers together have used of late."""
+        return self._router_cores.get(namespace, Unknown("no samples"))
 
     def traffic(self, service: Key, since: datetime | None) -> Mapping[str, Traffic] | Unknown:
         found = self._traffic.get((service, since)) if since else None
@@ -39,8 +45,9 @@ class Measurements:
     async def refresh(self, steps: Iterable[Step], now: datetime) -> None:
         try:
             self._loads = await self._read_loads()
+            self._router_cores = await self._read_router_cores()
         except PrometheusError as error:
-            self._loads = Unknown(str(error))
+            self._loads, self._router_cores = Unknown(str(error)), {}
             self._traffic = dict.fromkeys(steps, self._loads)
             return
         running = list(steps)
@@ -57,6 +64,11 @@ class Measurements:
 
         busy, requests = await rates(metrics.BUSY_SECONDS), await rates(metrics.REQUESTS)
         return {key: Load(busy[key], requests[key]) for key in busy.keys() & requests.keys()}
+
+    async def _read_router_cores(self) -> dict[str, float]:
+        cores = f"sum by ({metrics.NAMESPACE}) (rate({metrics.CPU_SECONDS}[{self._window}]))"
+        samples = await self._prometheus.query(f"max_over_time({cores}[5m:{self._step}])")
+        return {labels.get(metrics.NAMESPACE, ""): value for labels, value in samples}
 
     async def _read_traffic(self, service: Key, since: datetime, now: datetime) -> Mapping[str, Traffic] | Unknown:
         # Kubernetes allows no quote or backslash in these names, so they cannot break out of the selector.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from slicewise.api import names
-from slicewise.api.pods import condition, is_leaving, pod_url
+from slicewise.api.pods import condition, is_leaving, is_serving, pod_url
 from slicewise.api.schema import Json
 from slicewise.api.service import InferenceService, Key
 from slicewise.api.template import Template
@@ -16,8 +16,8 @@ from slicewise.controller.measurements import Measurements
 from slicewise.controller.servers import Servers
 from slicewise.controller.settings import Settings
 from slicewise.manifests import router
-from slicewise.policy import diagnosis, gpus
-from slicewise.policy.observed import Observed, Unknown, Workload
+from slicewise.policy import diagnosis, front, gpus
+from slicewise.policy.observed import Observed, Problem, Unknown, Workload
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,6 @@ class Observer:
 
     async def observe(self, service: InferenceService, now: datetime) -> Observed:
         key, status = service.key, service.status
-        front = router_key(key.namespace)
         address = self.cache.get(SERVICES, Key(key.namespace, names.ROUTER_NAME))
         workloads = await self._workloads(key, now)
         for revision in status.revisions:
@@ -41,12 +40,14 @@ class Observer:
         return Observed(
             default_image=self.settings.server_image,
             watching_since=self.started,
-            router=(await self._workloads(front, now)).get(names.ROUTER_NAME, Workload()),
+            router=(await self._workloads(router_key(key.namespace), now)).get(names.ROUTER_NAME, Workload()),
             url=router.url(address, self.settings.router) if address else None,
             workloads=workloads,
             load=self.measurements.load(key),
             traffic=self.measurements.traffic(key, status.rollout.step_started_at if status.rollout else None),
             routed=await self._routed(key) if status.draining else Unknown("not asked"),
+            tracing_endpoint=self.settings.router.tracing_endpoint,
+            key_problem=await self._key_problem(key, service.spec.traffic.api_key_secret_name),
         )
 
     def offered(self) -> dict[str, int]:
@@ -84,6 +85,14 @@ class Observer:
             return workload
         gpu = Template.model_validate(template).gpu
         return replace(workload, problem=(gpu and gpus.absence(gpu, self.offered())) or workload.problem)
+
+    async def _key_problem(self, key: Key, secret: str | None) -> Problem | None:
+        """The operator cannot read Secrets, so it asks those who have them mounted."""
+        if secret is None:
+            return None
+        routers = filter(is_serving, self.cache.concerning(PODS, router_key(key.namespace)))
+        urls = filter(None, (pod_url(pod, names.ROUTER_PORT) for pod in routers))
+        return front.key_problem(secret, await self.pods.has_keys(urls, key.name, secret))
 
     async def _routed(self, key: Key) -> frozenset[str] | Unknown:
         # A router that is shutting down is not Ready, but may still have requests in flight.

@@ -7,7 +7,8 @@ from typing import Any
 
 import kopf
 
-from slicewise.clients.kubernetes import ApiError, Kind, Kubernetes
+from slicewise.api import names
+from slicewise.clients.kubernetes import HTTP_ROUTES, ApiError, Kind, Kubernetes
 from slicewise.controller.cache import WATCHED, Cache
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,19 @@ async def relist(kubernetes: Kubernetes, cache: Cache) -> None:
     for kind, selector in WATCHED.items():
         before = cache.begin_listing(kind)
         cache.finish_listing(kind, before, await kubernetes.find(kind, labelSelector=selector))
+    await list_routes(kubernetes, cache)
+
+
+async def list_routes(kubernetes: Kubernetes, cache: Cache) -> None:
+    """HTTPRoutes are polled and not watched, since their CRD may come and go."""
+    before = cache.begin_listing(HTTP_ROUTES)
+    try:
+        cache.finish_listing(HTTP_ROUTES, before, await kubernetes.find(HTTP_ROUTES, labelSelector=names.MANAGED))
+    except ApiError as error:
+        if error.status == 404:
+            cache.finish_listing(HTTP_ROUTES, before, [])
+        else:
+            log.warning("cannot list HTTPRoutes: %s", error)
 
 
 async def relist_for_ever(kubernetes: Kubernetes, cache: Cache) -> None:

@@ -8,12 +8,23 @@ from slicewise.api import names
 from slicewise.api.schema import Json
 from slicewise.api.service import Key, reference
 from slicewise.api.status import Status
-from slicewise.clients.kubernetes import DEPLOYMENTS, INFERENCE_SERVICES, ApiError, Kind, Kubernetes
+from slicewise.clients.kubernetes import INFERENCE_SERVICES, PODS, ApiError, Kind, Kubernetes
 from slicewise.controller.cache import Cache
 from slicewise.manifests import drift
 from slicewise.policy import events
+from slicewise.policy.observed import Problem, Severity
 
 log = logging.getLogger(__name__)
+
+
+def refusal(error: ApiError, what: str) -> Problem:
+    """A refusal that belongs in a status. Any other error is raised, to be retried."""
+    if error.status == 403:
+        return Problem("Forbidden", f"the API server refused {what}: {error}")
+    # Server-side apply answers 500 to a field that is not in the schema.
+    if error.status in (400, 422) or "failed to create typed patch object" in str(error):
+        return Problem("InvalidPodSpec", f"the API server refused {what}: {error}", Severity.FATAL)
+    raise error
 
 
 @dataclass(frozen=True)
@@ -38,10 +49,19 @@ class Writer:
         self.cache.put(kind, applied)
         return applied
 
-    async def delete_deployment(self, key: Key) -> None:
-        if live := self.cache.get(DEPLOYMENTS, key):
-            log.info("deleting Deployment %s", key)
-            await self.kubernetes.delete(DEPLOYMENTS, live, propagationPolicy="Background")
+    async def delete(self, kind: Kind, key: Key) -> None:
+        if live := self.cache.get(kind, key):
+            log.info("deleting %s %s", kind.plural, key)
+            await self.kubernetes.delete(kind, live, propagationPolicy="Background")
+
+    async def mark(self, pod: Json, field: str, name: str, value: str) -> None:
+        """Sets one of a pod's labels or annotations. Nothing depends on it so much that a failure should."""
+        if pod["metadata"].get(field, {}).get(name) != value:
+            try:
+                patch = {"metadata": {field: {name: value}}}
+                self.cache.put(PODS, await self.kubernetes.merge(PODS.path(*Key.of(pod)), patch))
+            except ApiError as error:
+                log.warning("cannot set %s on the pod %s: %s", name, Key.of(pod), error)
 
     async def report(self, body: Json, before: Status, after: Status, now: datetime) -> None:
         if after == before:

@@ -13,7 +13,7 @@ NAMESPACE = "slicewise-system"
 
 # There is no DNS, and a port below 1024 would need root.
 _LOCAL_VALUES = {
-    "router": {"replicas": 1, "port": names.ROUTER_PORT, "urlByIP": True},
+    "router": {"replicas": 1, "maxReplicas": 1, "port": names.ROUTER_PORT, "urlByIP": True},
     "prometheus": {"scrapeInterval": "2s"},
 }
 

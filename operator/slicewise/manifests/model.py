@@ -44,7 +44,7 @@ def deployment(service: Metadata, revision: Revision) -> Json:
     spec = workload.pod_spec() | {name: value for name, value in pod.wire().items() if name in _PASSED_ON}
     spec |= {
         "automountServiceAccountToken": pod.service_account_name is not None,
-        "containers": [_container(service.name, revision.image, template, pod)],
+        "containers": [_container(service.name, revision, template, pod)],
         "volumes": [{"name": "slicewise-scratch", "emptyDir": {}}, *storage.volumes(template.model), *pod.volumes],
     }
     if template.model.cache:
@@ -62,15 +62,16 @@ def deployment(service: Metadata, revision: Revision) -> Json:
     return workload.deployment(metadata, revision.replicas, selector, pod_template)
 
 
-def _container(name: str, image: str, template: Template, pod: Pod) -> Json:
+def _container(name: str, revision: Revision, template: Template, pod: Pod) -> Json:
     overridden = [variable.get("name") for variable in pod.env]
-    defaults = [{"name": key, "value": value} for key, value in _ENVIRONMENT.items() if key not in overridden]
+    ours = _ENVIRONMENT | workload.tracing_environment(revision.tracing_endpoint, ratio=0)  # The router decides.
+    defaults = [{"name": key, "value": value} for key, value in ours.items() if key not in overridden]
     secret = [{"secretRef": {"name": template.model.secret_name}}] if template.model.secret_name else []
     startup = duration((template.server and template.server.startup_timeout) or _DEFAULT_STARTUP)
     startup_seconds = min(max(1, math.ceil(startup.total_seconds())), 2**31 - 1)
     container = workload.container(names.MODEL_PORT, startup_seconds) | {
         "name": names.MODEL_CONTAINER,
-        "image": image,
+        "image": revision.image,
         "command": ["slicewise-server"],
         "args": _arguments(name, template),
         "env": [*defaults, *pod.env],

@@ -4,7 +4,8 @@ Every InferenceService in the namespace owns the service account, and the accoun
 removes the router with the last service, without a finalizer and even while the operator is down.
 """
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from slicewise.api import names
@@ -15,6 +16,7 @@ from slicewise.manifests import workload
 
 _SELECTOR = {names.COMPONENT_LABEL: names.ROUTER_COMPONENT}
 _LABELS = _SELECTOR | {names.MANAGED_BY_LABEL: names.MANAGER}
+_RESOURCES = {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "1Gi"}}
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,18 @@ class RouterSettings:
     service_port: int = 80
     url_by_ip: bool = False
     pull_secrets: list[str] = field(default_factory=list)
+    max_replicas: int = 10
+    resources: Json | None = None
+    access_log: bool = True
+    tracing_endpoint: str | None = None
+    tracing_ratio: float = 1
+    model_peers: list[Json] | None = None
+    """Who else may reach model pods; None leaves them open to all."""
+
+    @property
+    def grpc_port(self) -> int:
+        """The pods speak both protocols on one port, but a Gateway learns the protocol from the Service's."""
+        return self.service_port + 1
 
 
 def service_account(namespace: str, uids: Mapping[str, str]) -> Json:
@@ -31,25 +45,39 @@ def service_account(namespace: str, uids: Mapping[str, str]) -> Json:
     return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _metadata(namespace, owners)}
 
 
-def dependents(namespace: str, account_uid: str, settings: RouterSettings) -> list[Json]:
-    owner = {"apiVersion": "v1", "kind": "ServiceAccount", "name": names.ROUTER_NAME, "uid": account_uid}
-    metadata = _metadata(namespace, [owner])
+def dependents(account: Json, settings: RouterSettings, replicas: int, key_secrets: Collection[str]) -> list[Json]:
+    namespace, uid = account["metadata"]["namespace"], account["metadata"]["uid"]
+    metadata = _metadata(
+        namespace, [{"apiVersion": "v1", "kind": "ServiceAccount", "name": names.ROUTER_NAME, "uid": uid}]
+    )
+
+    def head(api_version: str, kind: str) -> Json:
+        return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+
     binding = {
-        "apiVersion": "rbac.authorization.k8s.io/v1",
-        "kind": "RoleBinding",
-        "metadata": metadata,
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": names.ROUTER_NAME},
         "subjects": [{"kind": "ServiceAccount", "name": names.ROUTER_NAME, "namespace": namespace}],
     }
-    port = {"name": "http", "port": settings.service_port, "targetPort": "http"}
-    service = {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": metadata,
-        "spec": {"selector": _SELECTOR, "ports": [port]},
-    }
-    pods = _pod_template(namespace, account_uid, settings)
-    return [binding, service, workload.deployment(metadata, settings.replicas, _SELECTOR, pods)]
+    ports = [
+        {"name": "http", "port": settings.service_port, "targetPort": "http"},
+        {"name": "grpc", "port": settings.grpc_port, "targetPort": "http", "appProtocol": "kubernetes.io/h2c"},
+    ]
+    budget = {"selector": {"matchLabels": _SELECTOR}, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
+    objects = [
+        head("rbac.authorization.k8s.io/v1", "RoleBinding") | binding,
+        head("v1", "Service") | {"spec": {"selector": _SELECTOR, "ports": ports}},
+        workload.deployment(metadata, replicas, _SELECTOR, _pod_template(namespace, uid, settings, key_secrets)),
+        head("policy/v1", "PodDisruptionBudget") | {"spec": budget},
+    ]
+    if settings.model_peers is not None:
+        ingress = {
+            "from": [{"podSelector": {"matchLabels": _SELECTOR}}, *settings.model_peers],
+            "ports": [{"port": names.MODEL_PORT}],
+        }
+        models = {"matchLabels": {names.COMPONENT_LABEL: names.MODEL_COMPONENT}}
+        policy = {"podSelector": models, "policyTypes": ["Ingress"], "ingress": [ingress]}
+        objects.append(head("networking.k8s.io/v1", "NetworkPolicy") | {"spec": policy})
+    return objects
 
 
 def url(service: Json, settings: RouterSettings) -> str | None:
@@ -63,15 +91,39 @@ def _metadata(namespace: str, owners: list[Json]) -> Json:
     return {"name": names.ROUTER_NAME, "namespace": namespace, "labels": _LABELS, "ownerReferences": owners}
 
 
-def _pod_template(namespace: str, account_uid: str, settings: RouterSettings) -> Json:
+def _pod_template(namespace: str, account_uid: str, settings: RouterSettings, key_secrets: Collection[str]) -> Json:
+    volumes = {secret: f"keys-{hashlib.sha256(secret.encode()).hexdigest()[:12]}" for secret in sorted(key_secrets)}
+    arguments = ["router", f"--namespace={namespace}", "--host=0.0.0.0", f"--port={names.ROUTER_PORT}"]
+    arguments += [f"--keys={secret}=/etc/slicewise/{volume}" for secret, volume in volumes.items()]
+    arguments += [] if settings.access_log else ["--no-access-log"]
+    tracing = workload.tracing_environment(settings.tracing_endpoint, settings.tracing_ratio)
     container = workload.container(names.ROUTER_PORT, startup_seconds=300) | {
         "name": "router",
         "image": settings.image,
         "command": ["slicewise"],
-        "args": ["router", f"--namespace={namespace}", "--host=0.0.0.0", f"--port={names.ROUTER_PORT}"],
-        "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "1Gi"}},
+        "args": arguments,
+        "env": [
+            {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+            *({"name": name, "value": value} for name, value in tracing.items()),
+        ],
+        "resources": settings.resources or _RESOURCES,
     }
-    spec = workload.pod_spec() | {"serviceAccountName": names.ROUTER_NAME, "containers": [container]}
+    spread = {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": _SELECTOR}}
+    spec = workload.pod_spec() | {
+        "serviceAccountName": names.ROUTER_NAME,
+        "containers": [container],
+        "topologySpreadConstraints": [
+            spread | {"topologyKey": key} for key in ("kubernetes.io/hostname", names.ZONE_LABEL)
+        ],
+    }
+    if volumes:
+        # Optional, so that one service's missing Secret closes that service and not the whole router.
+        spec["volumes"] = [
+            {"name": volume, "secret": {"secretName": secret, "optional": True}} for secret, volume in volumes.items()
+        ]
+        container["volumeMounts"] = [
+            {"name": volume, "mountPath": f"/etc/slicewise/{volume}", "readOnly": True} for volume in volumes.values()
+        ]
     if settings.pull_secrets:
         spec["imagePullSecrets"] = [{"name": name} for name in settings.pull_secrets]
     # A pod's token dies with its account, so a recreated account needs new pods.

@@ -5,6 +5,8 @@ from slicewise.api.schema import Json
 
 # A pod that is being deleted keeps serving this long, until routers and kube-proxy have stopped sending to it.
 _LINGER_SECONDS = 3
+# A server that has failed its probes has no requests worth waiting for, and may not hear SIGTERM at all.
+_NO_DRAIN = {"terminationGracePeriodSeconds": 10}
 _USER = 65532
 # Makes a volume writable for that user, without walking all of it at every start.
 SHARED_VOLUMES = {"fsGroup": _USER, "fsGroupChangePolicy": "OnRootMismatch"}
@@ -21,9 +23,9 @@ def container(port: int, startup_seconds: int) -> Json:
 
     return {
         "ports": [{"name": "http", "containerPort": port}],
-        "startupProbe": probe("/v2/health/ready", period=1, failures=startup_seconds),
+        "startupProbe": probe("/v2/health/ready", period=1, failures=startup_seconds) | _NO_DRAIN,
         "readinessProbe": probe("/v2/health/ready", period=2, failures=3),
-        "livenessProbe": probe("/v2/health/live", period=10, failures=6),
+        "livenessProbe": probe("/v2/health/live", period=10, failures=6) | _NO_DRAIN,
         "lifecycle": {"preStop": {"sleep": {"seconds": _LINGER_SECONDS}}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
@@ -38,7 +40,7 @@ def pod_spec() -> Json:
     return {
         # A Service named slicewise would otherwise put SLICEWISE_PORT=tcp://... into the environment.
         "enableServiceLinks": False,
-        "terminationGracePeriodSeconds": _LINGER_SECONDS + names.ROUTER_TIMEOUT_SECONDS + 5,
+        "terminationGracePeriodSeconds": _LINGER_SECONDS + names.MAX_TIMEOUT_SECONDS + 5,
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": _USER,
@@ -50,6 +52,14 @@ def pod_spec() -> Json:
 
 def scrape_annotations(port: int) -> dict[str, str]:
     return {"prometheus.io/scrape": "true", "prometheus.io/port": str(port)}
+
+
+def tracing_environment(endpoint: str | None, ratio: float) -> dict[str, str]:
+    """`ratio` is the share that is traced of the requests whose caller has not decided."""
+    if not endpoint:
+        return {}
+    sampler = {"OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": f"{ratio:g}"}
+    return {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, **sampler}
 
 
 def deployment(metadata: Json, replicas: int, selector: dict[str, str], template: Json) -> Json:

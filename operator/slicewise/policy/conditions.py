@@ -22,11 +22,18 @@ def summarise(service: InferenceService, status: Status, observed: Observed, now
     idle = not any(revision.replicas for revision in status.revisions)
     settled = _Cause("ScaledToZero", "spec.replicas is 0") if idle else _Cause("Serving", "every replica is ready")
     findings = {
-        ConditionType.READY: (idle or _answers(status, observed), stall or work or settled),
+        ConditionType.READY: (
+            (idle or _answers(status, observed)) and not observed.key_problem,
+            stall or work or settled,
+        ),
         ConditionType.RECONCILING: (work is not None, work or stall or settled),
         ConditionType.STALLED: (stall is not None, stall or work or settled),
         ConditionType.SCALING_ACTIVE: _scaling(service, observed),
     }
+    if service.spec.traffic.gateway:
+        problem = observed.route_problem
+        cause = _Cause(problem.reason, problem.message) if problem else _Cause("Accepted", "the Gateway has the route")
+        findings[ConditionType.PUBLISHED] = problem is None, cause
     if mixed := next((revision for revision in status.revisions if len(revision.weights) > 1), None):
         message = f"the pods of {mixed.name} loaded different weights, {' and '.join(mixed.weights)}; pin model.uri"
         findings[ConditionType.MIXED_WEIGHTS] = True, _Cause("SourceChanged", message)
@@ -76,6 +83,8 @@ def _causes(status: Status, observed: Observed) -> list[_Cause]:
         if problem := workload.problem:
             stalls = problem.severity > Severity.PASSING and not workload.ready
             causes.append(_Cause(problem.reason, f"{name}: {problem.message}", stalls))
+    if problem := observed.key_problem:
+        causes.append(_Cause(problem.reason, problem.message, problem.severity > Severity.PASSING))
     if (rollout := status.rollout) and rollout.phase is not Phase.PROMOTED:
         reason = {Phase.PROGRESSING: "RollingOut", Phase.PAUSED: "RolloutPaused"}.get(rollout.phase, "RolledBack")
         causes.append(_Cause(reason, f"{rollout.revision}: {rollout.message}", reason != "RollingOut"))

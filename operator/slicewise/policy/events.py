@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slicewise.api.status import Condition, ConditionType, Phase, Status
+from slicewise.api.status import ROLLOUT_REASONS, Condition, ConditionType, Phase, Status
 
 _ROUTINE = {"Serving", "ScaledToZero", "Starting", "Downloading", "Loading", "Warming", "Scaling", "Draining"}
-_TOLD_BY_THE_ROLLOUT = {"RollingOut", "RolloutPaused", "RolledBack"}
 
 
 class Event(NamedTuple):
@@ -16,7 +15,7 @@ class Event(NamedTuple):
 
 
 def between(before: Status, after: Status) -> list[Event]:
-    return [*_rollout(before, after), *_scaling(before, after), *_health(before, after), *_weights(before, after)]
+    return [event for part in (_rollout, _scaling, _health, _weights, _gateway) for event in part(before, after)]
 
 
 def _rollout(before: Status, after: Status) -> Iterator[Event]:
@@ -52,6 +51,13 @@ def _weights(before: Status, after: Status) -> Iterator[Event]:
         yield Event(mixed.type, mixed.message, warning=True)
 
 
+def _gateway(before: Status, after: Status) -> Iterator[Event]:
+    was, published = (status.condition(ConditionType.PUBLISHED) for status in (before, after))
+    if published and published.reason not in ("Pending", was and was.reason):
+        is_up = published.status == "True"
+        yield Event(published.type if is_up else published.reason, published.message, warning=not is_up)
+
+
 def _gist(condition: Condition) -> tuple[str, str]:
     """The kind of fault, and which revision has it."""
     return condition.reason, condition.message.partition(":")[0]
@@ -61,7 +67,7 @@ def _health(before: Status, after: Status) -> Iterator[Event]:
     was, ready = (status.condition(ConditionType.READY) for status in (before, after))
     if ready is None:
         return
-    if ready.reason not in _ROUTINE | _TOLD_BY_THE_ROLLOUT and (was is None or _gist(was) != _gist(ready)):
+    if ready.reason not in _ROUTINE | ROLLOUT_REASONS and (was is None or _gist(was) != _gist(ready)):
         yield Event(ready.reason, ready.message, warning=True)
     if ready.status == "True" and (was is None or was.status != "True"):
         yield Event("Ready", f"serving at {after.url}")

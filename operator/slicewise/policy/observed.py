@@ -90,6 +90,9 @@ class Observed:
     traffic: Mapping[str, Traffic] | Unknown = Unknown("not measured yet")
     routed: frozenset[str] | Unknown = Unknown("not asked")
     """The revisions that some router still sends to, or awaits a reply from."""
+    tracing_endpoint: str | None = None
+    key_problem: Problem | None = None
+    route_problem: Problem | None = None
 
     def workload(self, revision: str) -> Workload:
         return self.workloads.get(revision, Workload())

@@ -10,7 +10,7 @@ from slicewise.api.template import Template
 from slicewise.policy import rollout, scaling
 from slicewise.policy.observed import Observed, Unknown
 
-# A router that cannot be asked must not pin a revision's GPUs for ever. This outlasts any request.
+# A router that cannot be asked must not pin a revision's GPUs for ever. Its pods still finish what they have.
 _DRAIN_LIMIT = timedelta(minutes=3)
 
 
@@ -48,6 +48,7 @@ def _wanted(service: InferenceService, template: Template, variant: str | None, 
         role=Role.VARIANT if variant else Role.STABLE,
         variant=variant,
         image=(template.server and template.server.image) or observed.default_image,
+        tracing_endpoint=observed.tracing_endpoint,
         template=template.wire(),
     )
 

@@ -1,59 +1,55 @@
-"""Bounds on what the router holds at once."""
+"""Bounds on what the router holds at once. Each model has its own, so that one's flood leaves room for the rest."""
 
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from slicewise.router.call import Call, RefusalError
 
 MAX_BODY_BYTES = 32 * 2**20
+MAX_REQUESTS = 1024
+_MAX_BYTES = 4 * MAX_BODY_BYTES
+# A model that holds less than this is let in even when others have used up the router's memory.
+_OWN_BYTES = 2**20
 
 
-class RefusalError(Exception):
-    """A request that the router answers itself."""
+@dataclass(slots=True)
+class Memory:
+    """The request bodies of all models together."""
 
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+    free: int = 3 * _MAX_BYTES
 
 
+@dataclass(slots=True)
 class Admission:
-    """Each model has bounds of its own, so that one model's flood leaves room for the others."""
+    subject: str
+    memory: Memory
+    max_requests: int = MAX_REQUESTS
+    max_bytes: int = _MAX_BYTES
+    requests: int = 0
+    held_bytes: int = 0
 
-    def __init__(self, requests_per_model: int = 1024, bytes_per_model: int = 4 * MAX_BODY_BYTES) -> None:
-        self._requests_per_model = requests_per_model
-        self._bytes_per_model = bytes_per_model
-        self._requests: Counter[str] = Counter()
-        self._bytes: Counter[str] = Counter()
+    def enter(self) -> None:
+        if self.requests >= self.max_requests:
+            raise RefusalError(503, f"{self.subject} has too many requests in flight")
+        self.requests += 1
 
-    @contextmanager
-    def admit(self, model: str) -> Iterator["Ticket"]:
-        if self._requests[model] >= self._requests_per_model:
-            raise RefusalError(503, f"model {model!r} has too many requests in flight")
-        ticket = Ticket(self, model)
-        self._requests[model] += 1
-        try:
-            yield ticket
-        finally:
-            self._requests[model] -= 1
-            self._bytes[model] -= ticket.size
-            if not self._requests[model]:
-                del self._requests[model], self._bytes[model]
-
-    def take(self, model: str, size: int) -> None:
-        if self._bytes[model] + size > self._bytes_per_model or self._bytes.total() > 4 * self._bytes_per_model:
-            raise RefusalError(503, f"model {model!r} has too many bytes in flight")
-        self._bytes[model] += size
-
-
-class Ticket:
-    """One admitted request. Its body is counted as it arrives, whatever length it claimed."""
-
-    def __init__(self, admission: Admission, model: str) -> None:
-        self._admission = admission
-        self._model = model
-        self.size = 0
-
-    def grow_to(self, size: int) -> None:
+    def hold(self, call: Call[Any], size: int) -> None:
+        """A body is counted as it arrives, whatever length it claimed."""
         if size > MAX_BODY_BYTES:
-            raise RefusalError(413, f"the request body is over the limit of {MAX_BODY_BYTES // 2**20} MiB")
-        self._admission.take(self._model, size - self.size)
-        self.size = size
+            raise too_large()
+        more = size - call.held_bytes
+        total = self.held_bytes + more
+        if total > self.max_bytes or (more > self.memory.free and total > _OWN_BYTES):
+            raise RefusalError(503, f"{self.subject} has too many bytes in flight")
+        self.held_bytes, call.held_bytes = total, size
+        self.memory.free -= more
+
+    def leave(self, call: Call[Any]) -> None:
+        self.requests -= 1
+        self.held_bytes -= call.held_bytes
+        self.memory.free += call.held_bytes
+        call.held_bytes = 0
+
+
+def too_large() -> RefusalError:
+    return RefusalError(413, f"the request body is over the limit of {MAX_BODY_BYTES // 2**20} MiB")

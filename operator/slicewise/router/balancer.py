@@ -1,27 +1,77 @@
-"""Choosing among the pods of one revision."""
+"""Choosing among the pods of one revision. `health` decides which are fit, and how to weigh them."""
 
-import random
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from random import random
+from typing import NamedTuple
 
 
-@dataclass(eq=False)
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+class Pod(NamedTuple):
+    name: str
+    address: Address
+    is_far: bool = False
+    """Whether it is known to be in another zone."""
+
+
+@dataclass(eq=False, slots=True)
 class Endpoint:
-    url: str
+    """A ready pod, and how it has been doing."""
+
+    pod: Pod
+    revision: str
+    joined: float
+    """When it became ready, or came back from an ejection."""
+    handicap: float = 1
     in_flight: int = 0
+    streams: int = 0
+    """Those in flight whose reply has begun."""
+    unanswered: int = 0
+    """Requests that it has owed since `heard`, with those whose client has left."""
+    heard: float = 0
+    succeeded: float = 0
+    log_latency: float | None = None
+    failure_rate: float = 0
+    failures_in_a_row: int = 0
+    ejected_until: float = 0
+    ejections: int = 0
 
 
 class Pool:
     def __init__(self, revision: str) -> None:
         self.revision = revision
         self.endpoints: list[Endpoint] = []
+        self.serving: list[Endpoint] = []
+        self.usual_log_latency: float | None = None
+        self._near: list[Endpoint] = []
 
-    def update(self, urls: Iterable[str]) -> None:
-        known = {endpoint.url: endpoint for endpoint in self.endpoints}
-        self.endpoints = [known.get(url) or Endpoint(url) for url in urls]
+    def update(self, pods: Iterable[Pod], now: float) -> None:
+        known = {endpoint.pod.name: endpoint for endpoint in self.endpoints}
+        self.endpoints = []
+        for pod in pods:
+            endpoint = known.get(pod.name) or Endpoint(pod, self.revision, joined=now)
+            endpoint.pod = pod
+            self.endpoints.append(endpoint)
+        self.regroup()
+
+    def regroup(self) -> None:
+        """If only ejected pods are left, they are better than none."""
+        self.serving = [each for each in self.endpoints if not each.ejected_until] or self.endpoints
+        self._near = [each for each in self.serving if not each.pod.is_far] or self.serving
 
     def pick(self, tried: Collection[Endpoint] = ()) -> Endpoint | None:
-        """The less busy of two at random. Always taking the least busy would herd several routers onto it."""
-        untried = [each for each in self.endpoints if each not in tried] if tried else self.endpoints
-        pair = random.sample(untried, min(2, len(untried)))
-        return min(pair, key=lambda endpoint: endpoint.in_flight, default=None)
+        """The cheaper of two at random, one of them near. Always taking the cheapest would herd routers onto it."""
+        near, serving = self._near, self.serving
+        if tried:
+            near = serving = [each for each in serving if each not in tried] or [
+                each for each in self.endpoints if each not in tried
+            ]
+        if not serving:
+            return None
+        first, place = near[int(random() * len(near))], int(random() * (len(serving) - 1))
+        second = serving[-1] if serving[place] is first else serving[place]
+        return second if (second.in_flight + 1) * second.handicap < (first.in_flight + 1) * first.handicap else first

@@ -1,54 +1,73 @@
-"""Wiring the router together, and running it until SIGTERM."""
+"""Running a router for one namespace until SIGTERM."""
 
 import asyncio
+import gc
+import os
+import resource
 import signal
+import sys
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
 
-from aiohttp import web
 from kubernetes.aio import client
-from prometheus_client import disable_created_metrics
 
 from slicewise.api import names
 from slicewise.api.credentials import load_credentials
-from slicewise.router.meter import Meter
-from slicewise.router.proxy import Proxy, open_session
-from slicewise.router.routes import Routes
+from slicewise.router.access_log import AccessLog
+from slicewise.router.keys import Keys
+from slicewise.router.proxy import Proxy
+from slicewise.router.server import Server
 from slicewise.router.table import Table
 from slicewise.router.watch import Watch
 
 
-async def run(namespace: str, host: str | None, port: int) -> None:
-    disable_created_metrics()  # type: ignore[no-untyped-call]
-    stop, changed = asyncio.Event(), asyncio.Event()
+@dataclass(frozen=True)
+class Settings:
+    namespace: str
+    host: str | None
+    port: int
+    pod: str
+    keys: dict[str, Path]
+    access_log: bool
+
+
+async def run(settings: Settings) -> None:
+    stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    table, meter, synced = Table(), Meter(namespace), False
+    with suppress(ValueError, OSError):  # Each request in flight takes two sockets.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
-    async with client.ApiClient(await load_credentials()) as api, open_session() as session:
-        scope, model_pods = f"namespaces/{namespace}", f"{names.COMPONENT_LABEL}={names.MODEL_COMPONENT}"
-        services = Watch(api, f"/apis/{names.API_VERSION}/{scope}/{names.PLURAL}", "", changed.set)
-        pods = Watch(api, f"/api/v1/{scope}/pods", model_pods, changed.set)
+    async with AsyncExitStack() as stack:
+        tracing = None
+        if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
+            from slicewise.router.tracing import Tracing
 
-        async def rebuild() -> None:
-            nonlocal synced
-            while await changed.wait():
-                changed.clear()
-                table.rebuild(services.objects.values(), pods.objects.values())
-                meter.follow(table.routes.values())
-                synced = services.synced and pods.synced
-                await asyncio.sleep(0.02)  # A burst of changes costs one rebuild.
-
-        runner = web.AppRunner(
-            Routes(table, meter, Proxy(session, meter), lambda: synced).application(),
-            access_log=None,
-            auto_decompress=False,
-            handler_cancellation=True,
-            shutdown_timeout=names.ROUTER_TIMEOUT_SECONDS,
-        )
-        await runner.setup()
-        await web.TCPSite(runner, host, port, backlog=1024).start()
+            tracing = Tracing(settings.namespace)
+            stack.callback(tracing.close)
+        access_log = AccessLog(sys.stdout.buffer) if settings.access_log else None
+        server = Server(Proxy(Table(settings.namespace, settings.pod, Keys(settings.keys)), access_log, tracing))
+        api = await stack.enter_async_context(client.ApiClient(await load_credentials()))
+        gc.freeze()  # Otherwise each full collection walks all that was imported, and stalls every request.
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(job) for job in (services.run(), pods.run(), rebuild())]
-            await stop.wait()
-            await runner.cleanup()
+            tasks = [group.create_task(_follow(api, server))]
+            tasks += [group.create_task(access_log.run())] if access_log else []
+            async with server.serving(settings.host, settings.port):
+                await stop.wait()
             for task in tasks:
                 task.cancel()
+
+
+async def _follow(api: client.ApiClient, server: Server) -> None:
+    scope, changed = f"namespaces/{server.table.namespace}", asyncio.Event()
+    services = Watch(api, f"/apis/{names.API_VERSION}/{scope}/{names.PLURAL}", "", changed.set)
+    pods = Watch(api, f"/api/v1/{scope}/pods", names.MANAGED, changed.set)
+    async with asyncio.TaskGroup() as group:
+        group.create_task(services.run())
+        group.create_task(pods.run())
+        while await changed.wait():
+            changed.clear()
+            if services.synced and pods.synced:
+                server.follow(services.objects.values(), pods.objects.values())
+                await asyncio.sleep(0.02)  # A burst of changes costs one rebuild.

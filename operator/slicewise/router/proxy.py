@@ -1,149 +1,141 @@
-"""Carrying one request to a pod, and its reply back."""
+"""What every request for a model goes through, in order, whichever protocol it came by."""
 
-import asyncio
-import io
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-
-import aiohttp
-from aiohttp import web
-from multidict import CIMultiDict, CIMultiDictProxy
-from yarl import URL
+import math
+from functools import partial
+from importlib.metadata import version
+from time import monotonic
+from typing import TYPE_CHECKING, Any
 
 from slicewise.api import names
 from slicewise.api.metrics import Outcome
-from slicewise.router.admission import Admission, RefusalError
-from slicewise.router.balancer import Endpoint, Pool
-from slicewise.router.meter import NO_REVISION, Meter
-from slicewise.router.split import Route
+from slicewise.api.schema import Json
+from slicewise.router import cache, meter
+from slicewise.router.access_log import AccessLog
+from slicewise.router.admission import Admission
+from slicewise.router.call import GATEWAY, OBJECTIVE, Call, CutShortError, Headers, RefusalError, ReplyT
+from slicewise.router.dispatch import dispatch
+from slicewise.router.route import Route
+from slicewise.router.table import Table
+from slicewise.router.turnstile import Turnstile
 
-# Few, so that a request that kills its pod cannot work its way through all of them.
-_ATTEMPTS_PER_REVISION = 3
-_CONNECT_SECONDS = 2
-_MAX_REPLY_BYTES = 128 * 2**20
-_HOP_BY_HOP = frozenset(
-    [
-        "connection",
-        "content-length",
-        "expect",
-        "host",
-        "keep-alive",
-        "proxy-authenticate",
-        "proxy-authorization",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-    ]
-)
+if TYPE_CHECKING:
+    from slicewise.router.tracing import Tracing
+
+SERVER_METADATA: Json = {
+    "name": names.ROUTER_NAME,
+    "version": version("slicewise"),
+    "extensions": ["binary_tensor_data"],
+}
+
+_CLIENT_LEFT = 499  # As nginx logs it.
+_NAMING_SECONDS = 60
 
 
-def open_session() -> aiohttp.ClientSession:
-    """A session that passes bytes on as they are, and shares nothing between clients."""
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        auto_decompress=False,
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-    )
-
-
-def _end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP)
-
-
-async def _read(stream: aiohttp.StreamReader, allow: Callable[[int], None]) -> bytes:
-    """`allow` is told each size that the body reaches, and raises to end it."""
-    body = io.BytesIO()
-    async for chunk in stream.iter_any():
-        allow(body.tell() + len(chunk))
-        body.write(chunk)
-    return body.getvalue()
-
-
-def _allow_reply(size: int) -> None:
-    if size > _MAX_REPLY_BYTES:
-        raise RefusalError(502, f"the reply is over the limit of {_MAX_REPLY_BYTES // 2**20} MiB")
-
-
-@dataclass(frozen=True)
 class Proxy:
-    session: aiohttp.ClientSession
-    meter: Meter
-    admission: Admission = field(default_factory=Admission)
-    timeout: float = names.ROUTER_TIMEOUT_SECONDS
+    def __init__(self, table: Table, access_log: AccessLog | None = None, tracing: "Tracing | None" = None) -> None:
+        self.table = table
+        self._access_log = access_log
+        self._tracing = tracing
+        # Until a request's model is known, it shares the bounds of one model with all such requests.
+        self._unnamed = Admission("the router", table.memory)
+        self._strays = Turnstile()
 
-    async def receive(self, request: web.Request) -> bytes:
-        """A body that must be read to learn its model. Until then, all such requests share one model's bounds."""
+    async def forward(self, call: Call[ReplyT]) -> ReplyT:
+        """Raises RefusalError, or CutShortError if the client already has a part of the reply."""
+        span = self._tracing.begin(call) if self._tracing else None
+        status, revision = _CLIENT_LEFT, None
         try:
-            with self.admission.admit("") as ticket:
-                async with asyncio.timeout(self.timeout):
-                    return await _read(request.content, ticket.grow_to)
-        except TimeoutError:
-            raise RefusalError(408, f"the body did not arrive in {self.timeout:g} s") from None
-
-    async def forward(self, request: web.Request, route: Route, body: bytes | None = None) -> web.Response:
-        try:
-            with self.admission.admit(route.name) as ticket:
-                async with asyncio.timeout(self.timeout):
-                    if body is None:
-                        body = await _read(request.content, ticket.grow_to)
-                    ticket.grow_to(len(body))
-                    return await self._dispatch(request, body, route)
-        except TimeoutError:
-            raise RefusalError(504, f"model {route.name!r} did not answer in {self.timeout:g} s") from None
+            if call.model is None:
+                await self._learn_model(call)
+            route = self.table.routes.get(call.model or "")
+            if turn := (route.turnstile if route else self._strays).enter():
+                await turn
+            reply = await self._serve(call, self._let_in(call, route))
+            status, revision = reply.status, reply.revision
+            return reply
         except RefusalError as refusal:
-            if refusal.status != 502:
-                self._record(request, route, NO_REVISION, Outcome.of(refusal.status))
+            status = refusal.status
             raise
+        except CutShortError:
+            status = 502
+            raise
+        finally:
+            if self._access_log:
+                self._access_log.add(call, status, revision)
+            if self._tracing and span:
+                self._tracing.end(span, call, status, revision)
 
-    async def _dispatch(self, request: web.Request, body: bytes, route: Route) -> web.Response:
-        pools = [pool for pool in route.choose(request.headers) if pool.endpoints]
-        if not pools:
-            raise RefusalError(503, f"model {route.name!r} has no ready pod")
-        headers = _end_to_end(request.headers)
-        headers[names.OBJECTIVE_HEADER] = str(route.objective or 0)  # In place of any that the client sent.
-        for pool in pools:
-            started, outcome = time.monotonic(), Outcome.ABANDONED
+    def visible_models(self, headers: Headers) -> list[str]:
+        """Those that a request with these headers could use."""
+
+        def is_visible(route: Route) -> bool:
             try:
-                with self.meter.awaiting(route.name, pool.revision):
-                    reply = await self._ask(request, headers, body, pool)
-                outcome = Outcome.FAILED if reply is None else Outcome.of(reply.status)
-            finally:
-                self._record(request, route, pool.revision, outcome, time.monotonic() - started)
-            if reply is not None:
-                return reply
-        raise RefusalError(502, f"no pod of model {route.name!r} could be reached")
+                if secret := route.traffic.api_key_secret_name:
+                    self.table.keys.check(secret, headers)
+            except RefusalError:
+                return False
+            return self._is_published(route, headers)
 
-    async def _ask(
-        self, request: web.Request, headers: CIMultiDict[str], body: bytes, pool: Pool
-    ) -> web.Response | None:
-        """Inference has no side effect, so a request whose connection failed may go to another pod."""
-        tried: list[Endpoint] = []
-        while len(tried) < _ATTEMPTS_PER_REVISION and (endpoint := pool.pick(tried)):
-            tried.append(endpoint)
-            endpoint.in_flight += 1
+        return sorted(name for name, route in self.table.routes.items() if is_visible(route))
+
+    async def _learn_model(self, call: Call[Any]) -> None:
+        call.allow(_NAMING_SECONDS)
+        self._unnamed.enter()
+        try:
+            await call.receive(partial(self._unnamed.hold, call))
+        finally:
+            self._unnamed.leave(call)
+        call.model = call.model_in_body()
+
+    def _is_published(self, route: Route, headers: Headers) -> bool:
+        """Some routes name their model in the body, where a Gateway cannot see it. So it says who it is instead."""
+        entrance, gateway = headers.get(GATEWAY), route.traffic.gateway
+        return entrance is None or bool(gateway and gateway.admits(entrance.decode("latin-1"), self.table.namespace))
+
+    def _let_in(self, call: Call[Any], route: Route | None) -> Route:
+        if route is None or not self._is_published(route, call.headers):
+            if not self.table.is_synced:
+                raise RefusalError(503, "the router is starting")
+            raise RefusalError(404, f"there is no model {(call.model or '')[:200]!r} here")
+        if not route.is_understood:
+            raise RefusalError(503, f"the router cannot read the traffic settings of model {route.name!r}")
+        if secret := route.traffic.api_key_secret_name:
             try:
-                async with self.session.request(
-                    request.method,
-                    URL(endpoint.url + request.rel_url.raw_path_qs, encoded=True),
-                    headers=headers,
-                    data=body or None,
-                    allow_redirects=False,
-                ) as upstream:
-                    returned = _end_to_end(upstream.headers)
-                    returned[names.REVISION_HEADER] = pool.revision
-                    reply = await _read(upstream.content, _allow_reply)
-                    return web.Response(status=upstream.status, body=reply, headers=returned)
-            except aiohttp.ClientError:
-                continue
-            finally:
-                endpoint.in_flight -= 1
-        return None
+                self.table.keys.check(secret, call.headers)
+            except RefusalError:
+                route.meter.spared[meter.UNAUTHORIZED] += 1
+                raise
+            del call.headers[b"authorization"]
+        if route.limiter and call.is_work and (seconds := route.limiter.take(monotonic())):
+            route.meter.spared[meter.RATE_LIMITED] += 1
+            rate = route.limiter.limit.requests_per_second
+            raise RefusalError(429, f"model {route.name!r} is limited to {rate:g} requests/s", math.ceil(seconds))
+        return route
 
-    def _record(self, request: web.Request, route: Route, revision: str, outcome: Outcome, seconds: float = 0) -> None:
-        # Health and metadata calls are quick and never fail, and would flatter a canary.
-        if request.method == "POST":
-            self.meter.record(route.name, revision, outcome, seconds)
+    async def _serve(self, call: Call[ReplyT], route: Route) -> ReplyT:
+        call.allow(route.timeout)
+        call.headers[OBJECTIVE] = route.objective  # In place of any that the client sent.
+        admission, is_admitted, is_whole = route.admission, False, False
+        try:
+            admission.enter()
+            is_admitted = True
+            if call.is_received:
+                admission.hold(call, len(call.body))
+            else:
+                await call.receive(partial(admission.hold, call))
+            is_whole, pools = True, route.split.choose(call.headers)
+            if not (route.cache and pools and (key := cache.key_of(call, pools[0].revision))):
+                return await dispatch(call, route, pools)
+            reply = await route.cache.answer(key, call, partial(dispatch, call, route, pools))
+            route.meter.spared[meter.CACHED] += call.is_from_cache
+            return reply
+        except RefusalError as refusal:
+            if call.is_work and not is_whole:
+                route.meter.record(meter.NO_REVISION, Outcome.of(refusal.status))
+            raise
+        except TimeoutError:
+            seconds = call.deadline - call.started
+            raise RefusalError(504, f"model {route.name!r} did not answer in {seconds:.3g} s") from None
+        finally:
+            if is_admitted:
+                admission.leave(call)

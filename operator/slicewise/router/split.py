@@ -5,7 +5,10 @@ import math
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
+from slicewise.api.schema import Json
+from slicewise.api.status import Role
 from slicewise.router.balancer import Pool
 
 CONTROL = ""
@@ -25,7 +28,7 @@ def assign(experiment: str, user: str, percents: Mapping[str, int]) -> str:
 
 
 @dataclass
-class Route:
+class Split:
     """How one model's traffic is shared. A variant's percent is of users, and the canary's of requests."""
 
     name: str
@@ -34,18 +37,34 @@ class Route:
     canary_share: float = 0
     variants: dict[str, Pool] = field(default_factory=dict)
     arms: dict[str, int] = field(default_factory=dict)
-    sticky_header: str | None = None
-    objective: float | None = None
+    sticky_header: bytes | None = None
+
+    @classmethod
+    def of(cls, service: Json, known: Mapping[str, Pool]) -> Self:
+        split, canary_percent = cls(service["metadata"]["name"]), 0
+        if header := service["spec"].get("experiment", {}).get("stickyHeader"):
+            split.sticky_header = header.lower().encode()
+        for revision in service.get("status", {}).get("revisions", []):
+            pool, percent = known.get(revision["name"]) or Pool(revision["name"]), revision["percent"]
+            if revision["role"] == Role.STABLE:
+                split.stable = pool
+            elif revision["role"] == Role.CANARY:
+                split.canary, canary_percent = pool, percent
+            elif percent:
+                split.variants[revision["variant"]], split.arms[revision["variant"]] = pool, percent
+        split.arms[CONTROL] = rest = 100 - sum(split.arms.values())
+        split.canary_share = canary_percent / rest if rest else 0
+        return split
 
     @property
     def pools(self) -> list[Pool]:
         return [pool for pool in (self.stable, self.canary, *self.variants.values()) if pool]
 
-    def choose(self, headers: Mapping[str, str]) -> list[Pool]:
+    def choose(self, headers: Mapping[bytes, bytes]) -> list[Pool]:
         """The request's revision, followed by the one that stands in if none of its pods can be reached."""
         if self.variants:
             user = headers.get(self.sticky_header) if self.sticky_header else None
-            arm = assign(self.name, user, self.arms) if user else self._any_arm()
+            arm = assign(self.name, user.decode(errors="surrogateescape"), self.arms) if user else self._any_arm()
             order = [self.variants[arm], self.stable] if arm != CONTROL else self._control()
         else:
             order = self._control()
@@ -55,7 +74,7 @@ class Route:
         return random.choices(list(self.arms), list(self.arms.values()))[0]
 
     def _control(self) -> list[Pool | None]:
-        if random.random() < self.canary_share:
+        if self.canary_share and random.random() < self.canary_share:
             return [self.canary, self.stable]
         # A canary takes stable's requests only if it already has users of its own.
         return [self.stable, self.canary] if self.canary_share else [self.stable]

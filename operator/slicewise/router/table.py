@@ -1,47 +1,80 @@
-"""The routing table: each InferenceService's status, joined with its ready pods."""
+"""The routing table: each InferenceService, joined with its ready pods."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from time import monotonic
 
 from slicewise.api import names
 from slicewise.api.pods import is_serving, pod_url
-from slicewise.api.schema import Json, duration
-from slicewise.api.status import Role
-from slicewise.router.balancer import Pool
-from slicewise.router.split import CONTROL, Route
+from slicewise.api.schema import Json
+from slicewise.router import health
+from slicewise.router.admission import Memory
+from slicewise.router.balancer import Address, Pod
+from slicewise.router.keys import Keys
+from slicewise.router.route import Route
 
 
 class Table:
-    def __init__(self) -> None:
+    def __init__(self, namespace: str, own_pod: str, keys: Keys) -> None:
+        self.namespace = namespace
+        self.keys = keys
+        self.memory = Memory()
         self.routes: dict[str, Route] = {}
+        self.peers: list[str] = []
+        self.is_synced = False
+        self._own_pod = own_pod
 
-    def rebuild(self, services: Iterable[Json], pods: Iterable[Json]) -> None:
-        """Reads raw objects, and only the few fields it needs, so that it can follow a newer operator."""
-        urls = defaultdict(list)
-        for pod in pods:
-            if is_serving(pod) and (url := pod_url(pod, names.MODEL_PORT)):
-                urls[pod["metadata"]["labels"].get(names.REVISION_LABEL)].append(url)
-        known = {pool.revision: pool for route in self.routes.values() for pool in route.pools}
-        self.routes = {service["metadata"]["name"]: _route(service, known) for service in services}
+    def rebuild(self, services: Iterable[Json], pods: Collection[Json]) -> None:
+        now, serving = monotonic(), [pod for pod in pods if is_serving(pod) and pod["status"].get("podIP")]
+        self.peers = [
+            url
+            for pod in serving
+            if _label(pod, names.COMPONENT_LABEL) == names.ROUTER_COMPONENT
+            and pod["metadata"]["name"] != self._own_pod
+            and (url := pod_url(pod, names.ROUTER_PORT))
+        ]
+        zone = next((_label(pod, names.ZONE_LABEL) for pod in pods if pod["metadata"]["name"] == self._own_pod), None)
+        by_revision = defaultdict(list)
+        for pod in serving:
+            address = Address(pod["status"]["podIP"], names.MODEL_PORT)
+            is_far = zone is not None and _label(pod, names.ZONE_LABEL) not in (zone, None)
+            by_revision[_label(pod, names.REVISION_LABEL)].append(Pod(pod["metadata"]["name"], address, is_far))
+
+        known, self.routes = self.routes, {}
+        for service in services:
+            name = service["metadata"]["name"]
+            route = self.routes[name] = known.pop(name) if name in known else Route(name, self.memory)
+            route.follow(service, len(self.peers) + 1, now)
+            for pool in route.split.pools:
+                pool.update(by_revision[pool.revision], now)
+                health.weigh(pool, now)
+            route.announce_change()
+        for deleted in known.values():
+            deleted.expects_pods = False
+            deleted.announce_change()
+        self._share_cache_memory()
+
+    def addresses(self) -> set[Address]:
+        pools = [pool for route in self.routes.values() for pool in route.split.pools]
+        return {endpoint.pod.address for pool in pools for endpoint in pool.endpoints}
+
+    def review(self, now: float) -> None:
         for route in self.routes.values():
-            for pool in route.pools:
-                pool.update(urls[pool.revision])
+            for pool in route.split.pools:
+                health.review(pool, now)
+            if route.cache:
+                route.cache.expire()
+
+    def _share_cache_memory(self) -> None:
+        """If the caches want more than there is, the largest are held to one size."""
+        wanted = sorted(cache.max_bytes for route in self.routes.values() if (cache := route.traffic.cache))
+        left = names.MAX_CACHE_BYTES
+        while wanted and wanted[0] <= left // len(wanted):
+            left -= wanted.pop(0)
+        for route in self.routes.values():
+            route.size_cache(left // len(wanted) if wanted else names.MAX_CACHE_BYTES)
 
 
-def _route(service: Json, known: dict[str, Pool]) -> Route:
-    route = Route(service["metadata"]["name"])
-    route.sticky_header = service["spec"].get("experiment", {}).get("stickyHeader")
-    if latency := service["spec"].get("slo", {}).get("latency"):
-        route.objective = duration(latency).total_seconds()
-    canary_percent = 0
-    for revision in service.get("status", {}).get("revisions", []):
-        pool, percent = known.get(revision["name"]) or Pool(revision["name"]), revision["percent"]
-        if revision["role"] == Role.STABLE:
-            route.stable = pool
-        elif revision["role"] == Role.CANARY:
-            route.canary, canary_percent = pool, percent
-        elif percent:
-            route.variants[revision["variant"]], route.arms[revision["variant"]] = pool, percent
-    route.arms[CONTROL] = rest = 100 - sum(route.arms.values())
-    route.canary_share = canary_percent / rest if rest else 0
-    return route
+def _label(pod: Json, name: str) -> str | None:
+    value: str | None = pod["metadata"]["labels"].get(name)
+    return value

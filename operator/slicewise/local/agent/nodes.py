@@ -20,6 +20,7 @@ _HEARTBEAT_SECONDS = 10
 @dataclass(frozen=True)
 class Node:
     name: str
+    zone: str
     gpus: tuple[tuple[str, ...], ...] = ()
     """Each GPU's MIG slices."""
 
@@ -31,7 +32,7 @@ class Node:
         return machine | {resource: str(count) for resource, count in devices.items()}
 
     def labels(self) -> dict[str, str]:
-        labels = {"kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux"}
+        labels = {"kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux", names.ZONE_LABEL: self.zone}
         if not self.gpus:
             return labels
         slices = Counter(profile for gpu in self.gpus for profile in gpu)
@@ -47,9 +48,9 @@ class Node:
 
 
 FLEET = (
-    Node("cpu-1"),
-    Node("h100-1", gpus=(("1g.10gb",) * 7, ("3g.40gb", "2g.20gb", "2g.20gb"))),
-    Node("h100-2", gpus=(WHOLE, WHOLE)),
+    Node("cpu-1", "local-a"),
+    Node("h100-1", "local-a", gpus=(("1g.10gb",) * 7, ("3g.40gb", "2g.20gb", "2g.20gb"))),
+    Node("h100-2", "local-b", gpus=(WHOLE, WHOLE)),
 )
 
 

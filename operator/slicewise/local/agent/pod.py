@@ -45,7 +45,7 @@ class PodRunner:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(self._status.run()), group.create_task(self._live())]
             await self._leaving.wait()
-            await self._terminate(self.sandbox.container.get("lifecycle", {}).get("preStop", {}))
+            await self._terminate(self._grace, self.sandbox.container.get("lifecycle", {}).get("preStop", {}))
             for task in tasks:
                 task.cancel()
         shutil.rmtree(self.sandbox.folder, ignore_errors=True)
@@ -104,9 +104,10 @@ class PodRunner:
         async with processes.running(command, self.log_file(), environment) as process, asyncio.TaskGroup() as group:
             self._process, self._status.phase = process, "Running"
             self._status.update(state={"running": {"startedAt": started}})
-            probing = group.create_task(self._probe())
+            chores = [group.create_task(self._probe()), group.create_task(self._keep_secrets_current())]
             code = await process.wait()
-            probing.cancel()
+            for chore in chores:
+                chore.cancel()
         return {
             "exitCode": code if code >= 0 else 128 - code,
             "reason": "Error" if code else "Completed",
@@ -118,14 +119,21 @@ class PodRunner:
     async def _probe(self) -> None:
         prober = Prober(self.sandbox.address, self.sandbox.container)
         await prober.until_dead(lambda ready: self._status.update(ready=ready))
-        await self._terminate({})
+        grace = self.sandbox.container.get("livenessProbe", {}).get("terminationGracePeriodSeconds", self._grace)
+        await self._terminate(grace, {})
 
-    async def _terminate(self, pre_stop: Json) -> None:
+    async def _keep_secrets_current(self) -> None:
+        while True:
+            await asyncio.sleep(_RETRY_SECONDS)
+            with suppress(SetupError, ApiError):
+                await self.sandbox.refresh_secrets()
+
+    async def _terminate(self, grace: int, pre_stop: Json) -> None:
         if (process := self._process) is None or process.returncode is not None:
             return
         with suppress(ProcessLookupError):
             try:
-                async with asyncio.timeout(self._grace):
+                async with asyncio.timeout(grace):
                     await asyncio.sleep(pre_stop.get("sleep", {}).get("seconds", 0))
                     process.terminate()
                     await process.wait()

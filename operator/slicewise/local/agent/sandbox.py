@@ -67,6 +67,11 @@ class Sandbox:
             except SetupError as error:
                 raise SetupError(f'MountVolume.SetUp failed for volume "{name}" : {error}') from None
 
+    async def refresh_secrets(self) -> None:
+        for volume in self.pod["spec"].get("volumes", []):
+            if "secret" in volume:
+                await self._fill(await self._folder_of(volume), volume)
+
     async def environment(self, image: Image) -> dict[str, str]:
         variables: dict[str, str] = {}
         for source in self.container.get("envFrom", []):
@@ -163,7 +168,13 @@ class Sandbox:
 
 
 def _write(folder: Path, files: dict[str, bytes]) -> None:
+    """A reader never sees half a file, and new files are there before old ones go."""
     folder.mkdir(parents=True, exist_ok=True)
+    unfinished = folder.with_name(f"{folder.name}.new")
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+        unfinished.write_bytes(content)
+        unfinished.replace(folder / name)
+    for path in folder.iterdir():
+        if path.is_file() and path.name not in files:
+            path.unlink()

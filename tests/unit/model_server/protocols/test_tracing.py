@@ -8,13 +8,12 @@ from contextlib import asynccontextmanager
 
 import pytest
 import urllib3
-from aiohttp import web
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from slicewise_server.server import start_tracing
 from tests.support.http import serving, tensor
 from tests.support.servers import server_process, write_handler
+from tests.support.traces import Collector, attributes
 from tests.support.waiting import eventually
 
 PARENT = "b7ad6b7169203331"
@@ -24,29 +23,6 @@ ECHO = "def predict(self, inputs):\n    return inputs"
 
 def within(trace, flags="01"):
     return {"traceparent": f"00-{trace:032x}-{PARENT}-{flags}"}
-
-
-def attributes(holder):
-    return {each.key: each.value.ListFields()[0][1] for each in holder.attributes}
-
-
-class Collector:
-    def __init__(self):
-        self.spans, self.services, self.bodies = [], set(), b""
-
-    async def receive(self, request):
-        assert request.path == "/v1/traces"
-        body = await request.read()
-        self.bodies += body
-        for each in ExportTraceServiceRequest.FromString(body).resource_spans:
-            self.services.add(attributes(each.resource)["service.name"])
-            self.spans += [span for scope in each.scope_spans for span in scope.spans]
-        return web.Response(content_type="application/x-protobuf")
-
-    def of(self, trace):
-        """The request's span, and then its batches'."""
-        spans = [span for span in self.spans if int.from_bytes(span.trace_id) == trace]
-        return sorted(spans, key=lambda span: (span.name == "batch", span.start_time_unix_nano))
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ template:
       prometheus.io/port: '8410'
   spec:
     enableServiceLinks: false
-    terminationGracePeriodSeconds: 68
+    terminationGracePeriodSeconds: 608
     securityContext:
       runAsNonRoot: true
       runAsUser: 65532
@@ -35,6 +35,7 @@ template:
         periodSeconds: 1
         timeoutSeconds: 5
         failureThreshold: 1800
+        terminationGracePeriodSeconds: 10
       readinessProbe:
         httpGet:
           path: /v2/health/ready
@@ -49,6 +50,7 @@ template:
         periodSeconds: 10
         timeoutSeconds: 5
         failureThreshold: 6
+        terminationGracePeriodSeconds: 10
       lifecycle:
         preStop:
           sleep:

@@ -2,7 +2,6 @@ from collections import Counter
 
 import pytest
 
-from slicewise.router.balancer import Pool
 from slicewise.router.split import assign
 
 USERS = [f"user-{number}" for number in range(10_000)]
@@ -29,11 +28,3 @@ def test_two_experiments_split_users_independently():
 
 def test_assignments_are_the_same_in_every_release():
     assert "".join(arm or "-" for arm in arms({"": 50, "a": 25, "b": 25})[:24]) == "-b--a---ba-a--a-b-baa-aa"
-
-
-def test_the_busiest_pod_is_never_picked_and_keeps_its_count_across_updates():
-    pool = Pool("r")
-    pool.update(["a", "b"])
-    pool.endpoints[0].in_flight = 5
-    pool.update(["a", "b", "c"])
-    assert {pool.pick().url for _ in range(200)} == {"b", "c"}

@@ -1,0 +1,71 @@
+"""Reconciling what stands before the models: a namespace's router, and a service's HTTPRoute."""
+
+import re
+from dataclasses import dataclass, field
+
+from slicewise.api import names
+from slicewise.api.pods import is_leaving
+from slicewise.api.service import InferenceService, Key
+from slicewise.clients.kubernetes import DEPLOYMENTS, HTTP_ROUTES, INFERENCE_SERVICES, NETWORK_POLICIES, ApiError
+from slicewise.controller.cache import Cache
+from slicewise.controller.measurements import Measurements
+from slicewise.controller.writer import Writer, refusal
+from slicewise.manifests import gateway, router
+from slicewise.policy import front
+from slicewise.policy.observed import Problem
+
+_SECRET_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+
+
+@dataclass(frozen=True)
+class Front:
+    cache: Cache
+    writer: Writer
+    measurements: Measurements
+    settings: router.RouterSettings
+    refusals: dict[str, Problem] = field(default_factory=dict)
+    """By namespace, why its router cannot be made."""
+
+    async def reconcile_router(self, namespace: str) -> None:
+        try:
+            await self._apply_router(namespace)
+        except ApiError as error:
+            self.refusals[namespace] = refusal(error, "one of its objects")
+            raise
+        self.refusals.pop(namespace, None)
+
+    async def publish(self, service: InferenceService) -> Problem | None:
+        wanted = service.spec.traffic.gateway
+        if wanted is None:
+            key = Key(service.metadata.namespace, gateway.route_name(service.metadata.name))
+            await self.writer.delete(HTTP_ROUTES, key)
+            return None
+        try:
+            return front.route_problem(await self.writer.ensure(gateway.route(service.metadata, wanted, self.settings)))
+        except ApiError as error:
+            if error.status == 404:
+                return Problem("GatewayAPIMissing", "this cluster does not have the Gateway API's CRDs")
+            return Problem("RouteRefused", refusal(error, "the HTTPRoute").message)
+
+    async def _apply_router(self, namespace: str) -> None:
+        bodies = (self.cache.get(INFERENCE_SERVICES, key) for key in self.cache.keys(INFERENCE_SERVICES, namespace))
+        services = [body for body in bodies if body and not is_leaving(body)]
+        if not services:
+            return
+        owners = {body["metadata"]["name"]: body["metadata"]["uid"] for body in services}
+        named = (body["spec"].get("traffic", {}).get("apiKeySecretName", "") for body in services)
+        # One service's unusable name must not keep the whole namespace's router from being applied.
+        secrets = set(filter(_SECRET_NAME.fullmatch, named))
+        key, settings = Key(namespace, names.ROUTER_NAME), self.settings
+        live = self.cache.get(DEPLOYMENTS, key)
+        replicas = front.routers_needed(
+            self.measurements.router_cores(namespace),
+            live["spec"]["replicas"] if live else 0,
+            settings.replicas,
+            settings.max_replicas,
+        )
+        account = await self.writer.ensure(router.service_account(namespace, owners))
+        for manifest in router.dependents(account, settings, replicas, secrets):
+            await self.writer.ensure(manifest)
+        if settings.model_peers is None:
+            await self.writer.delete(NETWORK_POLICIES, key)

@@ -1,0 +1,54 @@
+"""The HTTPRoute that publishes one service through a Gateway.
+
+It carries gRPC too: a listener need not accept an HTTPRoute and a GRPCRoute for the same host.
+"""
+
+from slicewise.api import names
+from slicewise.api.schema import Json
+from slicewise.api.service import Metadata, reference
+from slicewise.api.traffic import Gateway
+from slicewise.manifests.router import RouterSettings
+
+# These name their model in the body. The router finds it, and checks that it is published on this Gateway.
+_SHARED_PATHS = ("/v1/models", "/v1/embeddings", "/v1/completions", "/v1/chat/completions", "/v2")
+
+
+def route_name(service: str) -> str:
+    return f"slicewise-{service}"
+
+
+def route(service: Metadata, gateway: Gateway, router: RouterSettings) -> Json:
+    entrance = {"name": names.GATEWAY_HEADER, "value": gateway.entrance(service.namespace)}
+
+    def rule(port: int, prefixes: list[str], exact: list[str]) -> Json:
+        paths = [("PathPrefix", each) for each in prefixes] + [("Exact", each) for each in exact]
+        return {
+            "matches": [{"path": {"type": kind, "value": path}} for kind, path in paths],
+            "filters": [{"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": [entrance]}}],
+            "backendRefs": [{"name": names.ROUTER_NAME, "port": port}],
+            # The router keeps spec.traffic.timeout. A Gateway's own default would cut streams short.
+            "timeouts": {"request": "0s"},
+        }
+
+    v1 = f"/v1/models/{service.name}"
+    rules = [
+        rule(router.service_port, [f"/v2/models/{service.name}", "/v2/health"], [v1, f"{v1}:predict", *_SHARED_PATHS]),
+        rule(router.grpc_port, [f"/{names.GRPC_SERVICE}"], []),
+    ]
+    parent = {"name": gateway.name, "namespace": gateway.namespace, "sectionName": gateway.section_name}
+    spec = {
+        "parentRefs": [{field: value for field, value in parent.items() if value}],
+        "hostnames": gateway.hostnames,
+        "rules": rules,
+    }
+    return {
+        "apiVersion": "gateway.networking.k8s.io/v1",
+        "kind": "HTTPRoute",
+        "metadata": {
+            "name": route_name(service.name),
+            "namespace": service.namespace,
+            "labels": {names.MANAGED_BY_LABEL: names.MANAGER, names.SERVICE_LABEL: service.name},
+            "ownerReferences": [reference(service.name, service.uid) | {"controller": True}],
+        },
+        "spec": {field: value for field, value in spec.items() if value},
+    }

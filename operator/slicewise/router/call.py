@@ -1,0 +1,110 @@
+"""A request and its reply, whichever protocol carries them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from random import getrandbits
+from time import monotonic
+from typing import Generic, TypeVar
+
+from slicewise.api import names
+from slicewise.router.balancer import Endpoint
+
+Headers = dict[bytes, bytes]
+"""Names are in lower case."""
+
+REQUEST_ID = names.REQUEST_ID_HEADER.lower().encode()
+OBJECTIVE = names.OBJECTIVE_HEADER.lower().encode()
+TIMEOUT = names.TIMEOUT_HEADER.lower().encode()
+GATEWAY = names.GATEWAY_HEADER.lower().encode()
+
+CONNECT_SECONDS = 2
+_LONGEST_ID = 128
+
+
+class Purpose(Enum):
+    READINESS = auto()
+    METADATA = auto()
+    INFERENCE = auto()
+    GENERATION = auto()
+
+
+class RefusalError(Exception):
+    """A request that the router answers itself. The status is HTTP's."""
+
+    def __init__(self, status: int, message: str, retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+
+class PodError(Exception):
+    """A pod gave no whole reply."""
+
+
+class UnreachableError(PodError):
+    """The request never got there."""
+
+
+class DroppedError(PodError):
+    """The connection broke before any of the reply had gone to the client."""
+
+
+class CutShortError(PodError):
+    """The reply broke off after the client had got a part of it."""
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    """HTTP's, or the nearest to gRPC's."""
+    body: bytes
+    revision: str
+    began: float
+    may_be_stored: bool
+
+
+ReplyT = TypeVar("ReplyT", bound=Reply)
+
+
+class Call(ABC, Generic[ReplyT]):
+    # What most calls never change is left to the class, since one is made for every request.
+    model: str | None = None
+    body = b""
+    is_received = False
+    client = ""
+    patience = float("inf")
+    """How long the client has said that it will wait."""
+    timeout = deadline = 0.0
+    held_bytes = 0
+    endpoint: Endpoint | None = None
+    attempts = 0
+    is_from_cache = False
+
+    def __init__(self, method: bytes, path: bytes, headers: Headers, purpose: Purpose) -> None:
+        self.method = method
+        self.path = path
+        self.headers = headers
+        self.is_work = purpose is Purpose.INFERENCE or purpose is Purpose.GENERATION
+        self.purpose = purpose
+        self.started = monotonic()
+        given = headers.get(REQUEST_ID)
+        if not (given and len(given) <= _LONGEST_ID and given.isascii() and given.decode().isprintable()):
+            given = headers[REQUEST_ID] = b"%032x" % getrandbits(128)
+        self.id = given
+
+    def allow(self, seconds: float) -> None:
+        self.timeout = seconds
+        self.deadline = self.started + (seconds if seconds < self.patience else self.patience)
+
+    @abstractmethod
+    async def receive(self, hold: Callable[[int], None]) -> None:
+        """Reads the body by the deadline. `hold` is told each size that it reaches, and raises to end it."""
+
+    @abstractmethod
+    def model_in_body(self) -> str: ...
+
+    @abstractmethod
+    async def ask(self, endpoint: Endpoint) -> ReplyT:
+        """Raises PodError or TimeoutError. A streamed reply has gone to the client by the time this returns."""

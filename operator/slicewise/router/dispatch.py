@@ -1,0 +1,112 @@
+"""Getting one request answered by some pod: trying others when that is safe, and waiting when there is none.
+
+Inference has no side effects, so a request may be sent again for as long as the client has got none of the reply.
+A pod's own error is not retried: it would most likely be the next pod's answer too.
+"""
+
+import asyncio
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from slicewise.api.metrics import Outcome
+from slicewise.router import health
+from slicewise.router.balancer import Endpoint, Pool
+from slicewise.router.call import Call, CutShortError, DroppedError, Purpose, RefusalError, ReplyT, UnreachableError
+from slicewise.router.meter import NO_REVISION
+from slicewise.router.route import Route
+
+# Few, so that a request that kills its pod cannot work its way through all of them.
+_MOST_ATTEMPTS = 3
+# A pod that is still listed as ready may come back without any change that the router would hear of.
+_RETRY_SECONDS = 0.25
+_REFUSALS = (429, 503)
+
+
+async def dispatch(call: Call[ReplyT], route: Route, pools: list[Pool]) -> ReplyT:
+    """`pools` has the request's revision, and then any that stands in for it."""
+    meter, began = route.meter, monotonic()
+    revision, outcome, seconds = NO_REVISION, Outcome.ABANDONED, 0.0
+    if call.is_work:
+        meter.begin(call, began)
+        route.budget.earn()
+    try:
+        while True:
+            for pool in pools:
+                if not pool.endpoints:
+                    continue
+                if revision not in (NO_REVISION, pool.revision) and call.is_work:
+                    meter.record(revision, Outcome.FAILED)  # Another stands in, but the failure is still its own.
+                revision = pool.revision
+                if reply := await _ask_revision(call, route, pool):
+                    outcome, seconds = Outcome.of(reply.status), reply.began - began
+                    return reply
+                began = monotonic()
+            call.endpoint = None
+            await _hold(call, route)
+            pools, began = route.split.choose(call.headers), monotonic()
+    except (RefusalError, CutShortError):
+        outcome = Outcome.FAILED
+        raise
+    finally:
+        # Health and metadata calls are quick and never fail, and would flatter a canary.
+        if call.is_work:
+            meter.end(call, monotonic())
+            meter.record(revision, outcome, seconds)
+
+
+async def _ask_revision(call: Call[ReplyT], route: Route, pool: Pool) -> ReplyT | None:
+    """None if none of its pods could be reached."""
+    tried: list[Endpoint] = []
+    refusal: ReplyT | None = None
+    while endpoint := pool.pick(tried):
+        tried.append(endpoint)
+        call.endpoint, sent = endpoint, monotonic()
+        call.attempts += 1
+        health.sent(endpoint, sent)
+        endpoint.in_flight += 1
+        try:
+            reply = await call.ask(endpoint)
+        except UnreachableError:
+            call.attempts -= 1
+            health.unreachable(pool, endpoint, monotonic())
+            continue
+        except DroppedError:
+            health.failed(pool, endpoint, monotonic())
+            if not _may_retry(call, route, from_reserve=True):
+                raise RefusalError(502, f"the connection to a pod of model {route.name!r} broke") from None
+            continue
+        except CutShortError:
+            health.failed(pool, endpoint, monotonic())
+            raise
+        finally:
+            endpoint.in_flight -= 1
+        if call.is_work:
+            health.answered(pool, endpoint, reply.status, reply.began - sent, monotonic())
+        else:
+            endpoint.unanswered = max(endpoint.unanswered - 1, 0)
+        is_worth_another = reply.status in _REFUSALS and refusal is None and len(tried) < len(pool.serving)
+        if not (is_worth_another and _may_retry(call, route, from_reserve=False)):
+            return reply
+        refusal = reply
+    return refusal
+
+
+def _may_retry(call: Call[Any], route: Route, *, from_reserve: bool) -> bool:
+    if call.attempts >= _MOST_ATTEMPTS or not route.budget.spend(monotonic(), from_reserve=from_reserve):
+        return False
+    route.meter.retries += 1
+    return True
+
+
+async def _hold(call: Call[Any], route: Route) -> None:
+    """Waits for a pod, unless none is to be expected. Admission bounds how many requests wait."""
+    left = call.deadline - monotonic()
+    if not route.expects_pods or call.purpose is Purpose.READINESS or left < 0.001:
+        raise RefusalError(503, f"model {route.name!r} has no ready pod")
+    is_any_listed = any(pool.endpoints for pool in route.split.pools)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(min(left, _RETRY_SECONDS) if is_any_listed else left):
+            await route.changed.wait()
+    if call.deadline - monotonic() < 0.001:
+        raise RefusalError(503, f"model {route.name!r} had no ready pod in time")

@@ -1,0 +1,1 @@
+"""gRPC, spoken by grpcio on both sides. Messages pass through as bytes."""

@@ -1,0 +1,112 @@
+"""Carrying an HTTP request to a pod, and its reply back."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+
+import msgspec
+
+from slicewise.api import names
+from slicewise.router.admission import MAX_BODY_BYTES, too_large
+from slicewise.router.balancer import Endpoint
+from slicewise.router.call import TIMEOUT, Call, CutShortError, DroppedError, Purpose, RefusalError, Reply
+from slicewise.router.http.request import Request
+from slicewise.router.http.upstream import Link, Links
+
+_NOT_PASSED_ON = frozenset(
+    b"connection content-length expect host http2-settings keep-alive proxy-authorization proxy-connection te "
+    b"trailer transfer-encoding upgrade slicewise-timeout".split()
+)
+_OWN_LINES = f"{names.REVISION_HEADER}: %b\r\n{names.REQUEST_ID_HEADER}: %b\r\n".encode()
+_CACHE_LINE = f"{names.CACHE_HEADER}: hit\r\n".encode()
+_HEAD = b"%b %b HTTP/1.1\r\nhost: %b\r\n%bcontent-length: %d\r\n" + TIMEOUT + b": %.3f\r\n\r\n"
+
+
+class _Naming(msgspec.Struct):
+    model: str
+
+
+@dataclass(slots=True)
+class HttpReply(Reply):
+    lines: bytes
+
+
+class HttpCall(Call[HttpReply]):
+    def __init__(self, request: Request, model: str | None, purpose: Purpose, links: Links) -> None:
+        super().__init__(request.method, request.target, request.headers, purpose)
+        self.model, self.client = model, request.client.host
+        self._request = request
+        self._links = links
+        if request.is_whole:
+            self.body, self.is_received = request.take_body(), True
+        if TIMEOUT in self.headers:
+            with suppress(ValueError):
+                self.patience = seconds if (seconds := float(self.headers[TIMEOUT])) > 0 else self.patience
+
+    async def receive(self, hold: Callable[[int], None]) -> None:
+        if int(self.headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+            raise too_large()
+        if not self.is_received:
+            self.body, self.is_received = await self._request.read_body(hold, self.deadline), True
+
+    def model_in_body(self) -> str:
+        try:
+            return msgspec.json.decode(self.body, type=_Naming).model
+        except (ValueError, RecursionError):
+            raise RefusalError(400, "the body must be an uncompressed JSON object that names a 'model'") from None
+
+    async def ask(self, endpoint: Endpoint) -> HttpReply:
+        address, links = endpoint.pod.address, self._links
+        link = kept = links.reuse(address)
+        while True:
+            link = link or await links.connect(address, self.deadline)
+            try:
+                left = self.deadline - monotonic()
+                link.send(self._head(endpoint, left), self.body)
+                await link.wait(left)
+                if link.is_complete:
+                    reply = link.status, link.take(), endpoint.revision, monotonic(), link.may_be_stored, link.lines
+                    return HttpReply(*reply)
+                if not link.is_lost:
+                    return await self._relay(link, endpoint)
+                if link is not kept or link.received:
+                    raise DroppedError
+            finally:
+                links.release(address, link)
+            link = None  # The pod may have closed an idle connection just as we used it.
+
+    def deliver(self, reply: HttpReply) -> None:
+        if not self._request.is_answered:
+            lines = reply.lines + _OWN_LINES % (reply.revision.encode(), self.id)
+            self._request.answer(reply.status, lines + _CACHE_LINE if self.is_from_cache else lines, reply.body)
+
+    def _head(self, endpoint: Endpoint, seconds: float) -> bytes:
+        headers = self.headers
+        lines = b"".join([b"%b: %b\r\n" % each for each in headers.items() if each[0] not in _NOT_PASSED_ON])
+        # The parser cannot be told that a reply to HEAD has no body.
+        method = b"GET" if self.method == b"HEAD" else self.method
+        host = headers.get(b"host") or endpoint.pod.name.encode()
+        return _HEAD % (method, self.path, host, lines, len(self.body), seconds)
+
+    async def _relay(self, link: Link, endpoint: Endpoint) -> HttpReply:
+        """Passes the reply on as it comes, and reads it no faster than the client does."""
+        request, began = self._request, monotonic()
+        request.begin_stream(link.status, link.lines + _OWN_LINES % (endpoint.revision.encode(), self.id), link.length)
+        endpoint.streams += 1
+        try:
+            while True:
+                is_complete, is_lost = link.is_complete, link.is_lost
+                await request.stream(link.take(), is_last=is_complete)
+                if is_complete:
+                    return HttpReply(link.status, b"", endpoint.revision, began, may_be_stored=False, lines=b"")
+                if is_lost:
+                    raise CutShortError
+                await link.wait(min(self.timeout, self.started + self.patience - monotonic()))
+                endpoint.heard = monotonic()
+        except TimeoutError:
+            if monotonic() - self.started >= self.patience - 0.01:
+                raise  # The client's own deadline, which is no fault of the pod's.
+            raise CutShortError from None
+        finally:
+            endpoint.streams -= 1

@@ -1,0 +1,143 @@
+"""The router's HTTP routes: those that go to a model, and those that it answers itself."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from urllib.parse import parse_qs, unquote
+
+import msgspec
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metric, ProcessCollector, generate_latest
+
+from slicewise.api import names
+from slicewise.router import meter, peers
+from slicewise.router.call import CutShortError, Purpose, RefusalError
+from slicewise.router.http.call import HttpCall
+from slicewise.router.http.request import Request
+from slicewise.router.http.upstream import Links
+from slicewise.router.proxy import SERVER_METADATA, Proxy
+
+_NAMES_A_MODEL = re.compile(r"/v2/models/([^/]+)(/.*)?|/v1/models/([^/:]+)(:\w+)?", re.DOTALL)
+_DOCUMENTATION = re.compile(r"/openapi\.json|/docs(/[-\w]+[-\w.]*)?")
+_OPENAI = {
+    "/v1/embeddings": Purpose.INFERENCE,
+    "/v1/completions": Purpose.GENERATION,
+    "/v1/chat/completions": Purpose.GENERATION,
+}
+_LONGEST_TARGET = 4096
+# With a charset in the type, KServe's client would not show an error's text.
+_JSON = b"Content-Type: application/json\r\n"
+
+
+def _path(target: bytes) -> str:
+    return unquote(target.partition(b"?")[0]).rstrip("/") or "/"
+
+
+@lru_cache(maxsize=1024)
+def _resolve(method: bytes, target: bytes) -> tuple[str | None, Purpose] | None:
+    """The model that the path names, and what is asked of it; None if the request is for no model."""
+    path = _path(target)
+    if method == b"POST" and path in _OPENAI:
+        return None, _OPENAI[path]
+    # A pod must not be led to a path that is not its model's.
+    if (found := _NAMES_A_MODEL.fullmatch(path)) is None or ".." in path.split("/"):
+        return None
+    if method == b"POST":
+        return found[1] or found[3], Purpose.INFERENCE
+    return found[1] or found[3], Purpose.READINESS if found[3] or path.endswith("/ready") else Purpose.METADATA
+
+
+class Routes:
+    def __init__(self, proxy: Proxy, links: Links) -> None:
+        self._proxy = proxy
+        self._table = proxy.table
+        self._links = links
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self._documents: dict[str, Callable[[Request], object]] = {
+            "/": lambda _: {"status": "alive"},
+            "/v1/models": self._models,
+            "/v2": lambda _: SERVER_METADATA,
+            "/v2/models": lambda request: {"models": proxy.visible_models(request.headers)},
+            "/v2/health/live": lambda _: {"live": True},
+            peers.DEMAND_PATH: lambda _: peers.demands(self._table),
+        }
+
+    async def answer(self, request: Request) -> None:
+        if len(request.target) > _LONGEST_TARGET:
+            return _send(request, {"error": "the path is too long"}, 414)
+        if (resolved := _resolve(request.method, request.target) or self._documented(request)) is None:
+            return self._answer_locally(request)
+        call = HttpCall(request, *resolved, self._links)
+        try:
+            call.deliver(await self._proxy.forward(call))
+        except (RefusalError, CutShortError) as error:
+            if isinstance(error, RefusalError) and not request.is_answered:
+                _refuse(request, call.id, error)
+            else:
+                request.keeps_alive = False  # Closing before its end is how HTTP says that a reply is not whole.
+        return None
+
+    def collect(self) -> Iterator[Metric]:
+        return meter.families(self._table.namespace, [route.meter for route in self._table.routes.values()])
+
+    def _documented(self, request: Request) -> tuple[str, Purpose] | None:
+        """The OpenAPI page is each model's own. Its files learn the model from the page's address."""
+        if request.method != b"GET" or not _DOCUMENTATION.fullmatch(_path(request.target)):
+            return None
+        for address in (request.target, request.headers.get(b"referer", b"")):
+            if named := parse_qs(address.partition(b"?")[2].decode("latin-1")).get("model"):
+                return named[0], Purpose.METADATA
+        models = self._proxy.visible_models(request.headers)
+        return (models[0], Purpose.METADATA) if len(models) == 1 else None
+
+    def _answer_locally(self, request: Request) -> None:
+        path, is_ready = _path(request.target), self._table.is_synced
+        folder, _, name = path.rpartition("/")
+        if path in _OPENAI or (request.method not in (b"GET", b"HEAD") and path in self._documents):
+            allowed = b"Allow: POST\r\n" if path in _OPENAI else b"Allow: GET, HEAD\r\n"
+            _send(request, {"error": f"{path} does not take {request.method.decode()}"}, 405, allowed)
+        elif path in self._documents:
+            _send(request, self._documents[path](request))
+        elif path == "/v2/health/ready":
+            _send(request, {"ready": is_ready}, 200 if is_ready else 503)
+        elif path == "/metrics":
+            request.answer(
+                200, f"Content-Type: {CONTENT_TYPE_PLAIN_0_0_4}\r\n".encode(), generate_latest(self._registry)
+            )
+        elif folder == names.STATE_PATH:
+            _send(request, self._state(name))
+        elif _DOCUMENTATION.fullmatch(path):
+            _send(request, {"error": f"name a model, as in {path}?model=NAME"}, 400)
+        else:
+            _send(request, {"error": f"there is no route {path[:200]}"}, 404)
+
+    def _models(self, request: Request) -> object:
+        """In one object, what OpenAI's clients and KServe's expect."""
+        known = self._proxy.visible_models(request.headers)
+        cards = [{"id": name, "object": "model", "created": 0, "owned_by": "slicewise"} for name in known]
+        return {"object": "list", "data": cards, "models": known}
+
+    def _state(self, model: str) -> object:
+        """For the operator, which deletes a revision only once no router lists it here."""
+        if (route := self._table.routes.get(model)) is None:
+            return {"revisions": []}
+        secret = route.traffic.api_key_secret_name
+        revisions = {pool.revision for pool in route.split.pools} | route.meter.oldest_by_revision().keys()
+        return {"revisions": sorted(revisions), "keys": {secret: self._table.keys.has_any(secret)} if secret else {}}
+
+
+def _send(request: Request, document: object, status: int = 200, lines: bytes = b"") -> None:
+    request.answer(status, _JSON + lines, msgspec.json.encode(document))
+
+
+def _refuse(request: Request, request_id: bytes, refusal: RefusalError) -> None:
+    lines = b"%b: %b\r\n" % (names.REQUEST_ID_HEADER.encode(), request_id)
+    if refusal.status in (429, 503):
+        lines += b"Retry-After: %d\r\n" % refusal.retry_after
+    elif refusal.status == 401:
+        lines += b"WWW-Authenticate: Bearer\r\n"
+    error: object = str(refusal)
+    if _path(request.target) in _OPENAI:
+        error = {"message": error, "type": "invalid_request_error" if refusal.status < 500 else "server_error"}
+    _send(request, {"error": error}, refusal.status, lines)

@@ -1,0 +1,54 @@
+"""API keys, from the Secrets that are mounted into the router. So it needs no right to read any other."""
+
+import logging
+from collections.abc import Mapping
+from hashlib import sha256
+from pathlib import Path
+
+from slicewise.router.call import Headers, RefusalError
+
+log = logging.getLogger(__name__)
+
+
+class Keys:
+    """Digests are compared, so that the time taken tells nothing about a key."""
+
+    def __init__(self, folders: Mapping[str, Path]) -> None:
+        """`folders` says where each Secret is mounted."""
+        self._folders = folders
+        self._digests: dict[str, frozenset[bytes]] = {}
+        self.load()
+
+    def load(self) -> None:
+        self._digests = {secret: _read(folder) for secret, folder in self._folders.items()}
+
+    def has_any(self, secret: str) -> bool | None:
+        """None if the Secret is not mounted."""
+        return bool(self._digests[secret]) if secret in self._digests else None
+
+    def check(self, secret: str, headers: Headers) -> None:
+        if not (digests := self._digests.get(secret)):
+            raise RefusalError(503, "the model needs an API key, but the router has none to compare it with")
+        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise RefusalError(401, "the model needs an API key, as in 'Authorization: Bearer KEY'")
+        if sha256(key.strip()).digest() not in digests:
+            raise RefusalError(401, "the API key is not valid for this model")
+
+
+def _read(folder: Path) -> frozenset[bytes]:
+    # The kubelet swaps this link to change all files at once, and then deletes the folder that it named.
+    link = folder / "..data"
+    for _ in range(3):
+        try:
+            current = link.resolve() if link.exists() else folder
+            files = [path for path in current.iterdir() if path.is_file()]
+            lines = [line.strip() for path in files for line in path.read_bytes().splitlines()]
+            if current in (folder, link.resolve()):
+                return frozenset(sha256(line).digest() for line in lines if line)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            log.warning("cannot read the keys in %s: %s", folder, error)
+            break
+    return frozenset()

@@ -1,0 +1,74 @@
+"""All that the router knows and keeps about one model."""
+
+import asyncio
+import logging
+
+from pydantic import ValidationError
+
+from slicewise.api.pods import condition
+from slicewise.api.schema import Json, duration
+from slicewise.api.status import ROLLOUT_REASONS, ConditionType
+from slicewise.api.traffic import Traffic
+from slicewise.router.admission import MAX_REQUESTS, Admission, Memory
+from slicewise.router.cache import Cache
+from slicewise.router.meter import Meter
+from slicewise.router.rate_limit import Limiter
+from slicewise.router.retries import RetryBudget
+from slicewise.router.split import Split
+from slicewise.router.turnstile import Turnstile
+
+log = logging.getLogger(__name__)
+
+
+class Route:
+    def __init__(self, name: str, memory: Memory) -> None:
+        self.name = name
+        self.split = Split(name)
+        self.traffic = Traffic()
+        self.is_understood = True
+        self.timeout = self.traffic.timeout_seconds
+        self.objective = b"0"
+        self.expects_pods = False
+        self.limiter: Limiter | None = None
+        self.cache: Cache | None = None
+        self.admission = Admission(f"model {name!r}", memory)
+        self.turnstile = Turnstile()
+        self.budget = RetryBudget(reserve=MAX_REQUESTS)
+        self.meter = Meter(name)
+        self.changed = asyncio.Event()
+        self._service: Json | None = None
+
+    def follow(self, service: Json, routers: int, now: float) -> None:
+        """Reads the raw object, and only the fields that it needs, so that it can follow a newer operator."""
+        if service is self._service:
+            return
+        self._service, spec = service, service["spec"]
+        self.split = Split.of(service, {pool.revision: pool for pool in self.split.pools})
+        self.meter.follow(self.split.pools)
+        latency = spec.get("slo", {}).get("latency")
+        self.objective = b"%g" % (duration(latency).total_seconds() if latency else 0)
+        stalled = condition(service, ConditionType.STALLED)
+        is_broken = stalled.get("status") == "True" and stalled["reason"] not in ROLLOUT_REASONS
+        self.expects_pods = spec.get("replicas") != 0 and not is_broken
+        try:
+            self.traffic, self.is_understood = Traffic.model_validate(spec.get("traffic", {})), True
+        except ValidationError as error:
+            # It may ask for keys, so nothing is let through.
+            log.warning("cannot read spec.traffic of %s: %s", self.name, error)
+            self.is_understood = False
+        self.timeout, limit = self.traffic.timeout_seconds, self.traffic.rate_limit
+        if limit != (self.limiter and self.limiter.limit):
+            self.limiter = Limiter(limit, routers, now) if limit else None
+
+    def size_cache(self, most_bytes: int) -> None:
+        wanted = self.traffic.cache
+        if wanted is None:
+            self.cache = None
+            return
+        bounds = duration(wanted.ttl).total_seconds(), min(wanted.max_bytes, most_bytes)
+        if self.cache is None or self.cache.bounds != bounds:
+            self.cache = Cache(*bounds)
+
+    def announce_change(self) -> None:
+        self.changed.set()
+        self.changed.clear()

@@ -1,0 +1,57 @@
+"""The data path, put together: it serves whatever its table is given."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import asynccontextmanager
+from itertools import count
+from time import monotonic
+
+from slicewise.api import names
+from slicewise.api.schema import Json
+from slicewise.router import health, peers
+from slicewise.router.grpc.call import Channels
+from slicewise.router.grpc.service import Service
+from slicewise.router.http.listener import Listener
+from slicewise.router.http.routes import Routes
+from slicewise.router.http.upstream import Links
+from slicewise.router.proxy import Proxy
+
+
+class Server:
+    def __init__(self, proxy: Proxy) -> None:
+        self.table = proxy.table
+        self.drain_seconds: float = names.MAX_TIMEOUT_SECONDS
+        self._links, self._channels = Links(), Channels()
+        self._grpc = Service(proxy, self._channels)
+        self.listener = Listener(Routes(proxy, self._links).answer, self._grpc.bridge.take)
+
+    def follow(self, services: Iterable[Json], pods: Collection[Json]) -> None:
+        self.table.rebuild(services, pods)
+        self.table.is_synced = True
+        addresses = self.table.addresses()
+        self._links.keep_only(addresses)
+        self._channels.keep_only(addresses)
+
+    @asynccontextmanager
+    async def serving(self, host: str | None, port: int) -> AsyncIterator[None]:
+        """On the way out, it answers all that it has accepted."""
+        await self._grpc.start()
+        await self.listener.start(host, port)
+        async with asyncio.TaskGroup() as group:
+            chores = [group.create_task(self._keep_house()), group.create_task(peers.share_limits(self.table))]
+            try:
+                yield
+            finally:
+                await asyncio.gather(self.listener.drain(self.drain_seconds), self._grpc.drain(self.drain_seconds))
+                await self._channels.close()
+                self._links.keep_only(())
+                for chore in chores:
+                    chore.cancel()
+
+    async def _keep_house(self) -> None:
+        for turn in count():
+            await asyncio.sleep(health.REVIEW_SECONDS)
+            self.table.review(monotonic())
+            if turn % 4 == 0:
+                self.listener.sweep(monotonic())
+                self.table.keys.load()

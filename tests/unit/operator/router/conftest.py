@@ -1,0 +1,24 @@
+import random
+from contextlib import AsyncExitStack
+
+import pytest
+import uvloop
+
+from slicewise.api import names
+from tests.support.http import free_port
+from tests.support.router import Rig
+
+
+def pytest_asyncio_loop_factories(config, item):
+    return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture
+async def rig(monkeypatch):
+    random.seed(1)
+    monkeypatch.setattr(names, "MODEL_PORT", free_port())
+    monkeypatch.setattr(names, "ROUTER_PORT", free_port())
+    async with AsyncExitStack() as stack:
+        rig = Rig(stack)
+        await rig.start()
+        yield rig

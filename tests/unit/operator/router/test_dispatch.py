@@ -1,0 +1,203 @@
+"""Which pod gets a request, and what happens when it does not answer."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+from aiohttp import web
+
+from slicewise.api import names
+from slicewise.router.retries import RetryBudget
+from tests.support.router import Hanging, echo
+from tests.support.waiting import eventually
+
+
+def answering(status):
+    async def handle(request):
+        await request.read()
+        handle.count += 1
+        return web.Response(status=status)
+
+    handle.count = 0
+    return handle
+
+
+async def dying(request):
+    await request.read()
+    request.transport.abort()
+    return web.Response()
+
+
+async def test_one_connection_is_split_by_request(rig):
+    await rig.add_pod("old")
+    await rig.add_pod("new")
+    rig.route(("old", "Stable", 90), ("new", "Canary", 10))
+    served = Counter([(await rig.post()).headers["Slicewise-Revision"] for _ in range(2000)])
+    assert served["new"] == pytest.approx(200, abs=60)
+    assert await rig.metric("requests_total", revision="new", outcome="ok") == served["new"]
+    assert await rig.metric("latency_seconds_count", revision="new") == served["new"]
+
+
+async def test_a_user_always_gets_the_same_variant(rig):
+    await rig.add_pod("control")
+    await rig.add_pod("small")
+    rig.route(("control", "Stable", 50), ("small", "Variant", 50), experiment={"stickyHeader": "X-User-Id"})
+    seen = {
+        (user, (await rig.post(headers={"x-user-ID": user})).headers["Slicewise-Revision"])
+        for user in list("abcdefghijklmnop") * 5
+    }
+    assert len(seen) == 16
+    assert {revision for _, revision in seen} == {"control", "small"}
+
+
+async def test_dead_dying_and_leaving_pods_cost_no_request(rig):
+    await rig.add_pod(handler=None)
+    await rig.add_pod(handler=dying)
+    await rig.add_pod(deletionTimestamp="now")
+    sound = await rig.add_pod()
+    rig.route()
+    assert {(await rig.post()).headers["Pod"] for _ in range(40)} == {sound}
+    assert await rig.metric("requests_total", outcome="failed") == 0
+    assert await rig.metric("retries_total") > 0
+
+
+async def test_a_request_that_kills_its_pod_reaches_three_at_most(rig):
+    for _ in range(6):
+        await rig.add_pod(handler=dying)
+    rig.route()
+    assert (await rig.post()).status == 502
+    assert await rig.metric("retries_total") == 2
+
+
+async def test_a_refusal_is_offered_to_one_other_pod_and_an_error_to_none(rig):
+    refusing, failing = answering(503), answering(500)
+    for _ in range(3):
+        await rig.add_pod("full", refusing)
+        await rig.add_pod("broken", failing)
+    rig.route(("full", "Stable", 100))
+    assert ((await rig.post()).status, refusing.count) == (503, 2)
+    rig.route(("broken", "Stable", 100))
+    assert ((await rig.post()).status, failing.count) == (500, 1)
+
+
+def test_retries_are_a_fifth_of_requests_and_refusals_leave_the_reserve():
+    budget, retried = RetryBudget(reserve=100), 0
+    for _ in range(10_000):
+        budget.earn()
+        retried += budget.spend(0, from_reserve=False)
+    assert retried == pytest.approx(2000 + 100, abs=2)
+    assert sum(budget.spend(0, from_reserve=True) for _ in range(500)) == 100
+
+
+async def test_a_pod_that_fails_fast_is_ejected_and_tried_again(rig):
+    is_broken = True
+
+    async def flaky(request):
+        return web.Response(status=500) if is_broken else await echo(request)
+
+    address = await rig.add_pod(handler=flaky)
+    await rig.add_pod()
+    pool = rig.route().split.stable
+    while len(pool.serving) == 2:
+        await asyncio.gather(*(rig.post() for _ in range(16)))
+    assert [endpoint.pod.name for endpoint in pool.endpoints if endpoint.ejections] == [address]
+    is_broken, answered = False, []
+    while address not in answered:
+        answered = [reply.headers.get("Pod") for reply in await asyncio.gather(*(rig.post() for _ in range(32)))]
+
+
+async def test_a_pod_that_hangs_is_ejected(rig):
+    stuck = Hanging()
+    await rig.add_pod(handler=stuck.handle)
+    pool = rig.route().split.stable
+    pending = asyncio.create_task(rig.post())
+    await eventually(lambda: stuck.requests)
+    await rig.add_pod()
+    while len(pool.serving) == 2:
+        await rig.post(headers={names.TIMEOUT_HEADER: "0.1"})
+    before = stuck.total
+    assert {reply.status for reply in await asyncio.gather(*(rig.post() for _ in range(50)))} == {200}
+    assert (stuck.total, await rig.metric("ejected_pods")) == (before, 1)
+    stuck.release.set()
+    assert (await pending).status == 200
+
+
+async def test_stable_stands_in_for_a_dead_canary_and_the_canary_is_blamed(rig):
+    await rig.add_pod("old")
+    await rig.add_pod("new", handler=None)
+    rig.route(("old", "Stable", 50), ("new", "Canary", 50))
+    assert await rig.statuses(40) == {200}
+    assert await rig.metric("requests_total", revision="new", outcome="failed") > 0
+
+
+async def test_a_canary_with_no_share_never_stands_in(rig):
+    await rig.add_pod("new")
+    rig.route(("old", "Stable", 100), ("new", "Canary", 0), traffic={"timeout": "50ms"})
+    response = await rig.post()
+    assert (response.status, response.headers["Retry-After"]) == (503, "1")
+
+
+async def test_a_request_waits_for_the_only_pod_to_be_replaced(rig):
+    await rig.add_pod(handler=None)
+    route = rig.route()
+    pending = asyncio.create_task(rig.post())
+    await eventually(lambda: route.meter.in_flight)
+    replacement = await rig.add_pod()
+    assert (await pending).headers["Pod"] == replacement
+    assert await rig.metric("requests_total") == 1
+
+
+@pytest.mark.parametrize(
+    "cause", [{"replicas": 0}, {"conditions": [{"type": "Stalled", "status": "True", "reason": "ServerFailed"}]}]
+)
+async def test_nothing_waits_for_a_pod_that_is_not_coming(rig, cause):
+    rig.route(traffic={"timeout": "10m"}, **cause)
+    assert (await rig.post()).status == 503
+
+
+async def test_a_client_that_leaves_frees_the_pod(rig):
+    slow = Hanging()
+    await rig.add_pod(handler=slow.handle)
+    rig.route()
+    pending = asyncio.create_task(rig.post())
+    await eventually(lambda: slow.requests)
+    pending.cancel()
+    await eventually(lambda: not slow.requests)
+    assert await rig.metric("requests_total", revision="r", outcome="abandoned") == 1
+
+
+@pytest.mark.parametrize(("timeout", "headers"), [("200ms", {}), ("10m", {names.TIMEOUT_HEADER: "0.2"})])
+async def test_the_sooner_deadline_gives_504_and_frees_the_pod(rig, timeout, headers):
+    slow = Hanging()
+    await rig.add_pod(handler=slow.handle)
+    rig.route(traffic={"timeout": timeout})
+    assert (await rig.post(headers=headers)).status == 504
+    await eventually(lambda: not slow.requests)
+
+
+async def test_pods_are_told_the_time_left_and_the_services_objective(rig):
+    await rig.add_pod()
+    rig.route(slo={"latency": "200ms"}, traffic={"timeout": "30s"})
+    heard = (await rig.post(headers={names.OBJECTIVE_HEADER: "99", names.TIMEOUT_HEADER: "99"})).headers
+    assert heard[f"Heard-{names.OBJECTIVE_HEADER}"] == "0.2"
+    assert 0 < float(heard[f"Heard-{names.TIMEOUT_HEADER}"]) <= 30
+
+
+async def test_counters_start_at_zero_and_end_with_their_revision(rig):
+    rig.route(("old", "Stable", 100))
+    assert await rig.metric("requests_total", revision="old", outcome="failed") == 0
+    rig.route(("new", "Stable", 100))
+    assert await rig.metric("requests_total", revision="old") is None
+
+
+async def test_a_retired_revision_is_in_use_until_its_last_reply(rig):
+    slow = Hanging()
+    await rig.add_pod("old", slow.handle)
+    rig.route(("old", "Stable", 100))
+    pending = asyncio.create_task(rig.post())
+    await eventually(lambda: slow.requests)
+    rig.route(("new", "Stable", 100))
+    assert (await rig.get(f"{names.STATE_PATH}/m"))["revisions"] == ["new", "old"]
+    slow.release.set()
+    assert (await pending).status == 200
+    assert (await rig.get(f"{names.STATE_PATH}/m"))["revisions"] == ["new"]

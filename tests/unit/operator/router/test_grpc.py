@@ -1,0 +1,120 @@
+import asyncio
+
+import grpc
+import pytest
+from grpc import StatusCode
+from open_inference.grpc import protocol
+
+from slicewise.api import names
+from tests.support.waiting import eventually
+
+
+class Pod:
+    """Does what the request's id says."""
+
+    def __init__(self):
+        self.total, self.waiting, self.release = 0, 0, asyncio.Event()
+
+    async def start(self, rig):
+        method = grpc.unary_unary_rpc_method_handler(
+            self.infer, protocol.ModelInferRequest.FromString, protocol.ModelInferResponse.SerializeToString
+        )
+        self.server = grpc.aio.server(options=[("grpc.max_receive_message_length", -1)])
+        self.server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(names.GRPC_SERVICE, {"ModelInfer": method})]
+        )
+        self.server.add_insecure_port(f"{await rig.add_pod(handler=None)}:{names.MODEL_PORT}")
+        await self.server.start()
+        rig.stack.push_async_callback(self.server.stop, None)
+        return self
+
+    async def infer(self, request, context):
+        self.total += 1
+        self.heard, self.seconds = dict(context.invocation_metadata()), context.time_remaining()
+        if request.id == "bad":
+            await context.abort(StatusCode.INVALID_ARGUMENT, "input 'x' is wrong")
+        if request.id == "full":
+            await context.abort(StatusCode.UNAVAILABLE, "the queue is full", (("retry-after", "1"),))
+        if request.id == "sample":
+            await context.send_initial_metadata((("cache-control", "no-store"),))
+        if request.id == "wait":
+            self.waiting += 1
+            try:
+                await self.release.wait()
+            finally:
+                self.waiting -= 1
+        return protocol.ModelInferResponse(raw_output_contents=request.raw_input_contents)
+
+
+@pytest.fixture
+async def pod(rig):
+    rig.route(slo={"latency": "200ms"}, traffic={"cache": {}})
+    return await Pod().start(rig)
+
+
+async def test_a_call_passes_with_its_metadata_and_deadline(rig, pod):
+    options = {"metadata": (("x-request-id", "mine"), ("blob-bin", b"\xff")), "timeout": 20}
+    call = await rig.call(model_name="m", raw_input_contents=[bytes(3_000_000)], options=options)
+    assert (await call).raw_output_contents == [bytes(3_000_000)]
+    assert dict(tuple(await call.initial_metadata())) == {"x-request-id": "mine", "slicewise-revision": "r"}
+    assert {"x-request-id": "mine", "blob-bin": b"\xff", "slicewise-objective": "0.2"}.items() <= pod.heard.items()
+    assert 0 < pod.seconds < 21
+    assert await rig.metric("requests_total", revision="r", outcome="ok") == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "code", "words"),
+    [
+        ({"model_name": "nope"}, StatusCode.NOT_FOUND, "'nope'"),
+        ({"model_name": "m", "id": "bad"}, StatusCode.INVALID_ARGUMENT, "input 'x'"),
+        ({"model_name": "m", "id": "full"}, StatusCode.UNAVAILABLE, "queue is full"),
+    ],
+)
+async def test_errors_keep_their_code_and_text(rig, pod, fields, code, words):
+    call = await rig.call(**fields)
+    assert (await call.code(), words in await call.details()) == (code, True)
+
+
+async def test_the_router_answers_for_itself_and_for_a_model_without_pods(rig):
+    rig.route()
+    assert (await (await rig.call("ServerLive"))).live
+    assert (await (await rig.call("ServerReady"))).ready
+    assert (await (await rig.call("ServerMetadata"))).name == names.ROUTER_NAME
+    assert not (await (await rig.call("ModelReady", name="m"))).ready
+
+
+async def test_answers_are_cached_unless_sampled(rig, pod):
+    for name in ("plain", "plain", "sample", "sample"):
+        assert await (await rig.call(model_name="m", id=name)).code() is StatusCode.OK
+    assert pod.total == 3
+
+
+async def test_a_call_on_a_pod_that_dies_goes_to_another(rig, pod):
+    await rig.add_pod(handler=None)
+    pending = asyncio.create_task(rig.call(model_name="m", id="wait"))
+    await eventually(lambda: pod.waiting)
+    (await Pod().start(rig)).release.set()
+    await pod.server.stop(None)
+    assert await (await pending).code() is StatusCode.OK
+
+
+async def test_a_client_that_leaves_frees_the_pod(rig, pod):
+    pending = asyncio.create_task(rig.call(model_name="m", id="wait"))
+    await eventually(lambda: pod.waiting)
+    pending.cancel()
+    await eventually(lambda: not pod.waiting)
+
+
+async def test_the_services_timeout_applies(rig, pod):
+    rig.route(traffic={"timeout": "200ms"})
+    assert await (await rig.call(model_name="m", id="wait")).code() is StatusCode.DEADLINE_EXCEEDED
+
+
+async def test_a_leaving_pod_finishes_its_call(rig, pod):
+    pending = asyncio.create_task(rig.call(model_name="m", id="wait"))
+    await eventually(lambda: pod.waiting)
+    rig.pods.pop()
+    rig.publish()
+    await rig.get("/v2")
+    pod.release.set()
+    assert (await (await pending).code(), pod.total) == (StatusCode.OK, 1)
