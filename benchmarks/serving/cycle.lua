@@ -14,6 +14,7 @@ end
 
 function done(summary, latency)
   local successes = summary.requests - summary.errors.status
-  io.write(string.format('{"rate": %f, "median_ms": %f, "refused": %d}\n',
-    successes / summary.duration * 1e6, latency:percentile(50) / 1000, summary.errors.status))
+  io.write(string.format('{"rate": %f, "median_ms": %f, "p99_ms": %f, "refused": %d}\n',
+    successes / summary.duration * 1e6, latency:percentile(50) / 1000, latency:percentile(99) / 1000,
+    summary.errors.status))
 end

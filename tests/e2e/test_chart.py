@@ -25,6 +25,16 @@ def test_your_own_prometheus_replaces_the_charts(system):
     assert {"--prometheus-url=http://thanos.monitoring:9090", "--scrape-interval=30s"} <= set(arguments)
 
 
+def test_the_network_policy_admits_the_charts_pods_and_your_peers(system):
+    values = {"networkPolicy": {"enabled": True, "allowFrom": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]}}
+    text = system.helm("template", CHART, f"--set-json={json.dumps(values)}")
+    pods = [each["spec"]["template"] for each in yaml.safe_load_all(text) if each and each["kind"] == "Deployment"]
+    arguments = dict(each.partition("=")[::2] for each in pods[0]["spec"]["containers"][0]["args"])
+    ours, yours = json.loads(arguments["--network-policy"])
+    assert all(ours["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items() for pod in pods)
+    assert [yours] == values["networkPolicy"]["allowFrom"]
+
+
 @pytest.mark.parametrize(
     ("verb", "resource", "allowed"),
     [

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from tests.support.cluster import condition, is_settled
 from tests.support.waiting import until
 
-OWNED = "deployments,replicasets,pods,services,serviceaccounts,rolebindings"
+OWNED = "deployments,replicasets,pods,services,serviceaccounts,rolebindings,poddisruptionbudgets"
 
 
 def owned(namespace):
@@ -49,6 +49,8 @@ def test_a_settled_service_is_not_written_to_even_by_a_new_operator(namespace, s
     resources = {"requests": {"cpu": "0.1", "memory": "0.5Gi"}}
     namespace.serve(pod={"resources": resources, "env": [{"name": "EMPTY", "value": ""}]})
     namespace.wait(lambda service: condition(service, "ScalingActive")["status"] == "True")
+
+    until(lambda: namespace.kubectl.get("pdb", "slicewise-router")["status"]["disruptionsAllowed"])
 
     def versions():
         found = namespace.kubectl.get(f"infsvc,{OWNED},events")["items"]

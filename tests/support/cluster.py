@@ -3,15 +3,22 @@
 import threading
 from collections import Counter
 from contextlib import contextmanager
+from functools import cached_property
 
+import grpc
 import urllib3
+from open_inference.grpc import protocol
 
+from slicewise.api import names
 from tests.support.http import tensor
 from tests.support.manifests import manifest
 from tests.support.waiting import until
 
-HANDLERS = """
+HANDLERS = '''
+import os
 import time
+
+from slicewise_server.errors import DeviceLostError
 
 class Good:
     def __init__(self, folder, device):
@@ -29,10 +36,23 @@ class Slow(Good):
         time.sleep(0.5)
         return super().predict(inputs)
 
+class Fragile(Good):
+    """-1 kills it on the spot. -2 has every later call fail as on a GPU that is lost."""
+
+    is_lost = False
+
+    def predict(self, inputs):
+        if self.is_lost:
+            raise DeviceLostError("CUDA error: an illegal memory access was encountered")
+        if inputs["x"].min() == -1:
+            os._exit(137)
+        self.is_lost = inputs["x"].min() == -2
+        return super().predict({"x": inputs["x"].clamp(min=0)})
+
 class Failing(Good):
     def predict(self, inputs):
         return {"y": inputs["x"] * float("nan")}
-"""
+'''
 MOUNT = {
     "volumes": [{"name": "model", "configMap": {"name": "handlers"}}],
     "volumeMounts": [{"name": "model", "mountPath": "/model"}],
@@ -107,10 +127,23 @@ class Namespace:
             self._url = f"http://{spec['clusterIP']}:{spec['ports'][0]['port']}"
         return self._url
 
-    def infer(self, seconds=0.0, name="m", headers=None):
+    def infer(self, seconds=0.0, name="m", headers=None, url=None):
         body = {"inputs": [tensor("x", "FP32", [1], [seconds])]}
-        response = self._http.request("POST", f"{self.url}/v2/models/{name}/infer", json=body, headers=headers)
+        response = self._http.request("POST", f"{url or self.url}/v2/models/{name}/infer", json=body, headers=headers)
         return response.headers.get("Slicewise-Revision"), response.status
+
+    def infer_by_grpc(self, seconds=0.0):
+        inputs = [{"name": "x", "datatype": "FP32", "shape": [1], "contents": {"fp32_contents": [seconds]}}]
+        request = protocol.ModelInferRequest(model_name="m", inputs=inputs).SerializeToString()
+        try:
+            _, call = self._channel.unary_unary(f"/{names.GRPC_SERVICE}/ModelInfer").with_call(request, timeout=70)
+        except grpc.RpcError as error:
+            return None, f"{error.code()}: {error.details()}"
+        return dict(call.initial_metadata())["slicewise-revision"], 200
+
+    @cached_property
+    def _channel(self):
+        return grpc.insecure_channel(self.url.removeprefix("http://"), [("grpc.enable_http_proxy", 0)])
 
     def busy_seconds(self):
         """As one of the routers has counted them, asked on a new connection."""
@@ -118,14 +151,14 @@ class Namespace:
         return sum(float(line.split()[-1]) for line in lines if line.startswith(b"slicewise_router_busy_seconds"))
 
     @contextmanager
-    def load(self, clients=2, seconds=0.01):
+    def load(self, clients=2, seconds=0.01, ask=None):
         """Counts replies by revision and status."""
         tallies, stop = [Counter() for _ in range(clients)], threading.Event()
 
         def send(tally):
             while not stop.is_set():
                 try:
-                    tally[self.infer(seconds)] += 1
+                    tally[(ask or self.infer)(seconds)] += 1
                 except urllib3.exceptions.HTTPError as error:
                     tally[None, repr(error)] += 1
 

@@ -18,7 +18,6 @@ _BAD_LUCK = 1e-5
 # A pod that is avoided cannot show that it has recovered, so what is held against it fades.
 _FADING = 1 - REVIEW_SECONDS / 30
 _FIRST_EJECTION_SECONDS, _LONGEST_EJECTION_SECONDS = 2, 60
-_ABANDONED_ON_A_HUNG_POD = 3
 
 
 def sent(endpoint: Endpoint, now: float) -> None:
@@ -65,11 +64,11 @@ def review(pool: Pool, now: float) -> None:
         pool.usual_log_latency = statistics.median_low(latencies)
     for endpoint in pool.endpoints:
         is_awaited = endpoint.in_flight > endpoint.streams
-        if not is_awaited and endpoint.unanswered < _ABANDONED_ON_A_HUNG_POD:
-            endpoint.heard = now
+        if not is_awaited:  # Silence counts only while someone waits, but adds up over clients that give up.
+            endpoint.heard = min(endpoint.heard + REVIEW_SECONDS, now)
         is_silent = endpoint.unanswered > 0 and now - endpoint.heard > _patience(pool)
         if not endpoint.ejected_until:
-            if is_silent and latencies and _can_spare_one(pool):
+            if is_silent and is_awaited and latencies and _can_spare_one(pool):
                 _eject(pool, endpoint, "it does not answer", now)
         elif now >= endpoint.ejected_until and not (is_silent and is_awaited):
             endpoint.ejected_until, endpoint.joined, endpoint.unanswered = 0, now, 0

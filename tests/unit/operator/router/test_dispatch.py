@@ -166,11 +166,11 @@ async def test_a_client_that_leaves_frees_the_pod(rig):
     assert await rig.metric("requests_total", revision="r", outcome="abandoned") == 1
 
 
-@pytest.mark.parametrize(("timeout", "headers"), [("200ms", {}), ("10m", {names.TIMEOUT_HEADER: "0.2"})])
-async def test_the_sooner_deadline_gives_504_and_frees_the_pod(rig, timeout, headers):
+@pytest.mark.parametrize(("limit", "headers"), [("200ms", {}), ("10m", {names.TIMEOUT_HEADER: "0.2"})])
+async def test_the_sooner_deadline_gives_504_and_frees_the_pod(rig, limit, headers):
     slow = Hanging()
     await rig.add_pod(handler=slow.handle)
-    rig.route(traffic={"timeout": timeout})
+    rig.route(traffic={"timeout": limit})
     assert (await rig.post(headers=headers)).status == 504
     await eventually(lambda: not slow.requests)
 

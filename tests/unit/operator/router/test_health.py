@@ -107,18 +107,19 @@ def test_never_are_all_pods_ejected():
 def test_a_hung_pod_is_noticed_though_its_clients_give_up_quickly():
     pool = pool_of("a", "b")
     run(pool, sound, seconds=1)
-    for step in range(8):
+    for step in range(14):
         health.sent(pool.endpoints[0], now := 1 + step / 4)
+        pool.endpoints[0].in_flight = step % 2
         health.review(pool, now)
     assert [endpoint.pod.name for endpoint in pool.serving] == ["b"]
 
 
-def test_one_abandoned_request_or_a_long_stream_is_no_hang():
+def test_clients_that_left_or_a_long_stream_are_no_hang():
     pool = pool_of(*"abcd")
     run(pool, sound, seconds=1)
-    for endpoint in pool.endpoints[:2]:
+    for endpoint in pool.endpoints[:2] * 5:
         health.sent(endpoint, 1)
     pool.endpoints[1].in_flight = pool.endpoints[1].streams = 1
-    for now in range(1, 30):
-        health.review(pool, now)
+    for step in range(100):
+        health.review(pool, 1 + step / 4)
     assert [endpoint.ejections for endpoint in pool.endpoints] == [0] * 4

@@ -1,0 +1,98 @@
+"""API keys and Gateways.
+
+Set GATEWAY_API_CRDS to the path of a Gateway API release's `standard-install.yaml` to use its CRDs. Otherwise the
+HTTPRoute is a stand-in that accepts any fields.
+"""
+
+import json
+import os
+from functools import partial
+
+import pytest
+
+from slicewise.manifests import router
+from tests.support.cluster import condition, is_settled
+from tests.support.waiting import until
+
+GROUP = "gateway.networking.k8s.io"
+ANY_FIELDS = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+STAND_IN = {
+    "apiVersion": "apiextensions.k8s.io/v1",
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": f"httproutes.{GROUP}", "annotations": {"api-approved.kubernetes.io": "unapproved, a test"}},
+    "spec": {
+        "group": GROUP,
+        "scope": "Namespaced",
+        "names": {"kind": "HTTPRoute", "plural": "httproutes"},
+        "versions": [
+            {"name": "v1", "served": True, "storage": True, "subresources": {"status": {}}, "schema": ANY_FIELDS}
+        ],
+    },
+}
+
+
+def reason(kind, expected):
+    return lambda service: condition(service, kind).get("reason") == expected
+
+
+def test_keys_fail_closed_and_are_rotated_with_no_failed_request(namespace):
+    def set_keys(**keys):
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "keys"}}
+        namespace.kubectl.apply(secret | {"stringData": {"keys": "\n".join(keys.values())}})
+
+    def ask(key, seconds=0.0):
+        return namespace.infer(seconds, headers={"Authorization": f"Bearer {key}"})
+
+    namespace.apply(traffic={"apiKeySecretName": "keys"})
+    assert condition(namespace.wait(reason("Ready", "KeysMissing")), "Stalled")["status"] == "True"
+    assert "Secret keys" in namespace.event("KeysMissing")["message"]
+    assert ask("")[1] == 503
+    set_keys(a="old", b="kept")
+    namespace.wait(is_settled, seconds=180)  # A kubelet takes up to a minute and a half to bring a Secret.
+    until(lambda: ask("old")[1] == 200)
+    assert (ask("new")[1], namespace.infer()[1]) == (401, 401)
+    with namespace.load(ask=partial(ask, "kept")) as replies:
+        set_keys(a="new", b="kept")
+        until(lambda: (ask("old")[1], ask("new")[1]) == (401, 200), seconds=180)
+    assert {status for _, status in replies} == {200}
+
+
+@pytest.mark.local_cluster
+def test_a_gateway_route_is_made_reported_on_and_removed(namespace):
+    kubectl, gateway = namespace.kubectl, {"name": "public", "namespace": "infra", "hostnames": ["*.example.com"]}
+    namespace.apply(replicas=0, traffic={"gateway": gateway})
+    namespace.wait(reason("Published", "GatewayAPIMissing"))
+    if real := os.environ.get("GATEWAY_API_CRDS"):
+        kubectl.run("apply", "--server-side", f"--filename={real}")
+    else:
+        kubectl.apply(STAND_IN)
+    namespace.wait(reason("Published", "Pending"))
+    route = kubectl.get("httproute", "slicewise-m")
+    offered = {
+        port["port"]: port.get("appProtocol") for port in kubectl.get("svc", "slicewise-router")["spec"]["ports"]
+    }
+    assert [offered[rule["backendRefs"][0]["port"]] for rule in route["spec"]["rules"]] == [None, "kubernetes.io/h2c"]
+
+    for status, why in (("False", "NotAllowedByListeners"), ("True", "Accepted")):
+        verdict = {"type": "Accepted", "status": status, "reason": why, "message": ""}
+        verdict["lastTransitionTime"] = route["metadata"]["creationTimestamp"]
+        parent = {
+            "parentRef": route["spec"]["parentRefs"][0],
+            "controllerName": "example.com/c",
+            "conditions": [verdict],
+        }
+        patch = json.dumps({"status": {"parents": [parent]}})
+        kubectl.run("patch", "httproute", "slicewise-m", "--subresource=status", "--type=merge", f"--patch={patch}")
+        assert condition(namespace.wait(reason("Published", why)), "Published")["status"] == status
+    namespace.apply(replicas=0)
+    until(lambda: not namespace.names("httproutes"))
+
+
+def test_the_api_server_accepts_a_router_with_every_option(namespace):
+    peers = [{"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}]
+    settings = router.RouterSettings("image", tracing_endpoint="http://collector:4318", model_peers=peers)
+    account = {"metadata": {"namespace": namespace.kubectl.namespace, "uid": "1"}}
+    manifests = router.dependents(account, settings, 2, ["keys", "more.keys"])
+    for manifest in manifests:
+        assert "created" in namespace.kubectl.apply(manifest, "--dry-run=server", "--warnings-as-errors")
+    assert manifests[-1]["spec"]["ingress"][0]["from"][1:] == peers

@@ -1,0 +1,26 @@
+import pytest
+
+from slicewise.policy import front
+from slicewise.policy.observed import Unknown
+from tests.support.world import World
+
+
+@pytest.mark.parametrize(("cores", "routers"), [(0, 2), (1.4, 3), (40, 10), (Unknown("away"), 5)])
+def test_routers_follow_their_cpu_within_bounds(cores, routers):
+    assert front.routers_needed(cores, current=5, fewest=2, most=10) == routers
+
+
+@pytest.mark.parametrize(
+    ("answers", "ready", "stalled"),
+    [([True, True], "True", "False"), ([None, False], "False", "False"), ([True, False], "False", "True")],
+)
+def test_a_service_is_ready_once_every_router_has_its_keys(answers, ready, stalled):
+    world = World(traffic={"apiKeySecretName": "keys"})
+    world.see(key_problem=front.key_problem("keys", answers))
+    assert (world.condition("Ready")[0], world.condition("Stalled")[0]) == (ready, stalled)
+
+
+def test_a_gateways_verdict_on_an_older_route_does_not_count():
+    accepted = {"type": "Accepted", "status": "True", "observedGeneration": 1}
+    route = {"metadata": {"generation": 2}, "status": {"parents": [{"conditions": [accepted]}]}}
+    assert front.route_problem(route).reason == "Pending"
