@@ -678,7 +678,7 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .timeout
                   message: must be from 1ms to 10m, which is how long a leaving pod is given
-                  rule: duration(self.timeout) >= duration('1ms') && duration(self.timeout) <= duration('600s')
+                  rule: '!has(self.timeout) || duration(self.timeout) >= duration(''1ms'') && duration(self.timeout) <= duration(''600s'')'
                 default: {}
             required:
             - model

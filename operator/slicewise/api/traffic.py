@@ -90,7 +90,7 @@ class Traffic(Struct):
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
-            f"duration(self.timeout) >= duration('1ms') "
+            "!has(self.timeout) || duration(self.timeout) >= duration('1ms') "
             f"&& duration(self.timeout) <= duration('{names.MAX_TIMEOUT_SECONDS}s')",
             lambda self: 0.001 <= self.timeout_seconds <= names.MAX_TIMEOUT_SECONDS,
             "must be from 1ms to 10m, which is how long a leaving pod is given",
