@@ -669,7 +669,7 @@ spec:
                           maxLength: 253
                           pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
-                        maxItems: 12
+                        maxItems: 16
                         type: array
                     required:
                     - name

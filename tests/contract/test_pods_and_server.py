@@ -8,7 +8,7 @@ from slicewise.api.service import Metadata
 from slicewise.api.template import Model
 from slicewise.clients.pods import PHASES
 from slicewise.manifests import model, workload
-from slicewise.router import admission, call
+from slicewise.router import call, errors
 from slicewise_server import limits
 from slicewise_server.model import Phase
 from slicewise_server.protocols import rest
@@ -49,7 +49,7 @@ def test_the_crd_offers_only_tasks_that_the_server_has():
 
 
 def test_the_router_lets_through_what_the_server_accepts():
-    assert admission.MAX_BODY_BYTES == limits.MAX_BODY_BYTES
+    assert errors.MAX_BODY_BYTES == limits.MAX_BODY_BYTES
 
 
 def test_both_sides_name_the_headers_the_state_and_its_phases_alike():

@@ -58,7 +58,8 @@ class Rig:
     async def start(self, keys=None, **telemetry):
         """Starts a router, which is from now on the one that is asked."""
         name, self.host = f"router-{len(self.servers)}", f"127.2.0.{len(self.servers) + 1}"
-        self.server = Server(Proxy(Table("team", name, Keys(keys or {})), **telemetry))
+        self.proxy = Proxy(Table("team", name, Keys(keys or {})), **telemetry)
+        self.server = Server(self.proxy)
         self.server.drain_seconds = 0
         self.servers.append(self.server)
         await self.stack.enter_async_context(self.server.serving(self.host, names.ROUTER_PORT))

@@ -1,6 +1,7 @@
 """How the router treats a service's requests. Changing any of it restarts no model."""
 
 import math
+from fnmatch import fnmatchcase
 from typing import Annotated, ClassVar
 
 from kubernetes.utils.quantity import parse_quantity
@@ -58,23 +59,18 @@ class Gateway(Struct):
     """Its namespace. By default, the service's own."""
     section_name: ObjectName | None = None
     """One of its listeners. By default, all that allow the route."""
-    hostnames: list[_Hostname] = Field(default_factory=list, max_length=12)
+    hostnames: list[_Hostname] = Field(default_factory=list, max_length=16)
     """The hosts under which the model answers. By default, those of the listeners."""
 
     def entrance(self, own_namespace: str) -> str:
         """How the Gateway tells the router where a request came in."""
-        return f"{self.namespace or own_namespace}/{self.name}/{self.section_name or ''}/{','.join(self.hostnames)}"
+        return f"{self.namespace or own_namespace}/{self.name}/{self.section_name or ''}"
 
-    def admits(self, entrance: str, own_namespace: str) -> bool:
-        """Whether the model is published everywhere that the route of that entrance listens."""
-        if entrance.count("/") != 3:
-            return False
-        namespace, name, section, hosts = entrance.split("/")
-        return (
-            (namespace, name) == (self.namespace or own_namespace, self.name)
-            and self.section_name in (None, section)
-            and (not self.hostnames or set(hosts.split(",")) <= set(self.hostnames))
-        )
+    def admits(self, entrance: str, host: str, own_namespace: str) -> bool:
+        """Whether the model is published where a request came in, by whichever service's route."""
+        own, name = self.entrance(own_namespace), host.partition(":")[0].lower()
+        is_here = entrance == own if self.section_name else entrance.startswith(own)
+        return is_here and (not self.hostnames or any(fnmatchcase(name, pattern) for pattern in self.hostnames))
 
 
 class Traffic(Struct):

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from slicewise.router.call import Call, RefusalError
+from slicewise.router.call import Call
+from slicewise.router.errors import MAX_BODY_BYTES, RefusalError, too_large
 
-MAX_BODY_BYTES = 32 * 2**20
 MAX_REQUESTS = 1024
 _MAX_BYTES = 4 * MAX_BODY_BYTES
 # A model that holds less than this is let in even when others have used up the router's memory.
@@ -21,7 +21,7 @@ class Memory:
 
 @dataclass(slots=True)
 class Admission:
-    subject: str
+    model: str
     memory: Memory
     max_requests: int = MAX_REQUESTS
     max_bytes: int = _MAX_BYTES
@@ -30,7 +30,7 @@ class Admission:
 
     def enter(self) -> None:
         if self.requests >= self.max_requests:
-            raise RefusalError(503, f"{self.subject} has too many requests in flight")
+            raise RefusalError(503, f"model {self.model!r} has too many requests in flight")
         self.requests += 1
 
     def hold(self, call: Call[Any], size: int) -> None:
@@ -40,7 +40,7 @@ class Admission:
         more = size - call.held_bytes
         total = self.held_bytes + more
         if total > self.max_bytes or (more > self.memory.free and total > _OWN_BYTES):
-            raise RefusalError(503, f"{self.subject} has too many bytes in flight")
+            raise RefusalError(503, f"model {self.model!r} has too many bytes in flight")
         self.held_bytes, call.held_bytes = total, size
         self.memory.free -= more
 
@@ -49,7 +49,3 @@ class Admission:
         self.held_bytes -= call.held_bytes
         self.memory.free += call.held_bytes
         call.held_bytes = 0
-
-
-def too_large() -> RefusalError:
-    return RefusalError(413, f"the request body is over the limit of {MAX_BODY_BYTES // 2**20} MiB")

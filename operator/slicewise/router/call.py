@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from slicewise.api import names
 from slicewise.router.balancer import Endpoint
+from slicewise.router.incoming import Incoming
 
 Headers = dict[bytes, bytes]
 """Names are in lower case."""
@@ -28,31 +29,6 @@ class Purpose(Enum):
     METADATA = auto()
     INFERENCE = auto()
     GENERATION = auto()
-
-
-class RefusalError(Exception):
-    """A request that the router answers itself. The status is HTTP's."""
-
-    def __init__(self, status: int, message: str, retry_after: int = 1) -> None:
-        super().__init__(message)
-        self.status = status
-        self.retry_after = retry_after
-
-
-class PodError(Exception):
-    """A pod gave no whole reply."""
-
-
-class UnreachableError(PodError):
-    """The request never got there."""
-
-
-class DroppedError(PodError):
-    """The connection broke before any of the reply had gone to the client."""
-
-
-class CutShortError(PodError):
-    """The reply broke off after the client had got a part of it."""
 
 
 @dataclass(slots=True)
@@ -81,8 +57,10 @@ class Call(ABC, Generic[ReplyT]):
     endpoint: Endpoint | None = None
     attempts = 0
     is_from_cache = False
+    is_relayed = False
 
-    def __init__(self, method: bytes, path: bytes, headers: Headers, purpose: Purpose) -> None:
+    def __init__(self, method: bytes, path: bytes, headers: Headers, purpose: Purpose, incoming: Incoming) -> None:
+        self.incoming = incoming
         self.method = method
         self.path = path
         self.headers = headers
@@ -98,9 +76,8 @@ class Call(ABC, Generic[ReplyT]):
         self.timeout = seconds
         self.deadline = self.started + (seconds if seconds < self.patience else self.patience)
 
-    @abstractmethod
     async def receive(self, hold: Callable[[int], None]) -> None:
-        """Reads the body by the deadline. `hold` is told each size that it reaches, and raises to end it."""
+        self.body, self.is_received = await self.incoming.read_body(hold, self.deadline), True
 
     @abstractmethod
     def model_in_body(self) -> str: ...

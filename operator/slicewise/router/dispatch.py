@@ -12,7 +12,8 @@ from typing import Any
 from slicewise.api.metrics import Outcome
 from slicewise.router import health
 from slicewise.router.balancer import Endpoint, Pool
-from slicewise.router.call import Call, CutShortError, DroppedError, Purpose, RefusalError, ReplyT, UnreachableError
+from slicewise.router.call import Call, Purpose, ReplyT
+from slicewise.router.errors import CutShortError, DroppedError, RefusalError, UnreachableError
 from slicewise.router.meter import NO_REVISION
 from slicewise.router.route import Route
 
@@ -27,6 +28,7 @@ async def dispatch(call: Call[ReplyT], route: Route, pools: list[Pool]) -> Reply
     """`pools` has the request's revision, and then any that stands in for it."""
     meter, began = route.meter, monotonic()
     revision, outcome, seconds = NO_REVISION, Outcome.ABANDONED, 0.0
+    passed_over: frozenset[str] = frozenset()
     if call.is_work:
         meter.begin(call, began)
         route.budget.earn()
@@ -35,8 +37,8 @@ async def dispatch(call: Call[ReplyT], route: Route, pools: list[Pool]) -> Reply
             for pool in pools:
                 if not pool.endpoints:
                     continue
-                if revision not in (NO_REVISION, pool.revision) and call.is_work:
-                    meter.record(revision, Outcome.FAILED)  # Another stands in, but the failure is still its own.
+                if revision != NO_REVISION:
+                    passed_over |= {revision}
                 revision = pool.revision
                 if reply := await _ask_revision(call, route, pool):
                     outcome, seconds = Outcome.of(reply.status), reply.began - began
@@ -53,6 +55,9 @@ async def dispatch(call: Call[ReplyT], route: Route, pools: list[Pool]) -> Reply
         if call.is_work:
             meter.end(call, monotonic())
             meter.record(revision, outcome, seconds)
+            for other in passed_over:
+                if other != revision:  # Another stood in, but the failure is still its own.
+                    meter.record(other, Outcome.FAILED)
 
 
 async def _ask_revision(call: Call[ReplyT], route: Route, pool: Pool) -> ReplyT | None:
@@ -86,7 +91,7 @@ async def _ask_revision(call: Call[ReplyT], route: Route, pool: Pool) -> ReplyT 
         else:
             endpoint.unanswered = max(endpoint.unanswered - 1, 0)
         is_worth_another = reply.status in _REFUSALS and refusal is None and len(tried) < len(pool.serving)
-        if not (is_worth_another and _may_retry(call, route, from_reserve=False)):
+        if call.is_relayed or not (is_worth_another and _may_retry(call, route, from_reserve=False)):
             return reply
         refusal = reply
     return refusal

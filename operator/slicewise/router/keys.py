@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from hashlib import sha256
 from pathlib import Path
 
-from slicewise.router.call import Headers, RefusalError
+from slicewise.router.call import Headers
+from slicewise.router.errors import RefusalError
 
 log = logging.getLogger(__name__)
 

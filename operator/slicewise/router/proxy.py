@@ -11,9 +11,10 @@ from slicewise.api.metrics import Outcome
 from slicewise.api.schema import Json
 from slicewise.router import cache, meter
 from slicewise.router.access_log import AccessLog
-from slicewise.router.admission import Admission
-from slicewise.router.call import GATEWAY, OBJECTIVE, Call, CutShortError, Headers, RefusalError, ReplyT
+from slicewise.router.call import GATEWAY, OBJECTIVE, Call, Headers, ReplyT
 from slicewise.router.dispatch import dispatch
+from slicewise.router.errors import CutShortError, RefusalError
+from slicewise.router.lobby import Lobby
 from slicewise.router.route import Route
 from slicewise.router.table import Table
 from slicewise.router.turnstile import Turnstile
@@ -28,7 +29,6 @@ SERVER_METADATA: Json = {
 }
 
 _CLIENT_LEFT = 499  # As nginx logs it.
-_NAMING_SECONDS = 60
 
 
 class Proxy:
@@ -36,8 +36,7 @@ class Proxy:
         self.table = table
         self._access_log = access_log
         self._tracing = tracing
-        # Until a request's model is known, it shares the bounds of one model with all such requests.
-        self._unnamed = Admission("the router", table.memory)
+        self._lobby = Lobby()
         self._strays = Turnstile()
 
     async def forward(self, call: Call[ReplyT]) -> ReplyT:
@@ -46,7 +45,9 @@ class Proxy:
         status, revision = _CLIENT_LEFT, None
         try:
             if call.model is None:
-                await self._learn_model(call)
+                if not call.is_received:
+                    await self._lobby.receive(call)
+                call.model = call.model_in_body()
             route = self.table.routes.get(call.model or "")
             if turn := (route.turnstile if route else self._strays).enter():
                 await turn
@@ -78,19 +79,13 @@ class Proxy:
 
         return sorted(name for name, route in self.table.routes.items() if is_visible(route))
 
-    async def _learn_model(self, call: Call[Any]) -> None:
-        call.allow(_NAMING_SECONDS)
-        self._unnamed.enter()
-        try:
-            await call.receive(partial(self._unnamed.hold, call))
-        finally:
-            self._unnamed.leave(call)
-        call.model = call.model_in_body()
-
     def _is_published(self, route: Route, headers: Headers) -> bool:
         """Some routes name their model in the body, where a Gateway cannot see it. So it says who it is instead."""
         entrance, gateway = headers.get(GATEWAY), route.traffic.gateway
-        return entrance is None or bool(gateway and gateway.admits(entrance.decode("latin-1"), self.table.namespace))
+        if entrance is None or gateway is None:
+            return entrance is None
+        host = headers.get(b":authority") or headers.get(b"host", b"")
+        return gateway.admits(entrance.decode("latin-1"), host.decode("latin-1"), self.table.namespace)
 
     def _let_in(self, call: Call[Any], route: Route | None) -> Route:
         if route is None or not self._is_published(route, call.headers):

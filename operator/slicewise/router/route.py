@@ -31,7 +31,7 @@ class Route:
         self.expects_pods = False
         self.limiter: Limiter | None = None
         self.cache: Cache | None = None
-        self.admission = Admission(f"model {name!r}", memory)
+        self.admission = Admission(name, memory)
         self.turnstile = Turnstile()
         self.budget = RetryBudget(reserve=MAX_REQUESTS)
         self.meter = Meter(name)

@@ -11,9 +11,9 @@ from slicewise.api.schema import Json
 from slicewise.router import health, peers
 from slicewise.router.grpc.call import Channels
 from slicewise.router.grpc.service import Service
-from slicewise.router.http.listener import Listener
 from slicewise.router.http.routes import Routes
 from slicewise.router.http.upstream import Links
+from slicewise.router.listener import Listener
 from slicewise.router.proxy import Proxy
 
 
@@ -22,8 +22,7 @@ class Server:
         self.table = proxy.table
         self.drain_seconds: float = names.MAX_TIMEOUT_SECONDS
         self._links, self._channels = Links(), Channels()
-        self._grpc = Service(proxy, self._channels)
-        self.listener = Listener(Routes(proxy, self._links).answer, self._grpc.bridge.take)
+        self.listener = Listener(Routes(proxy, self._links).answer, Service(proxy, self._channels).answer)
 
     def follow(self, services: Iterable[Json], pods: Collection[Json]) -> None:
         self.table.rebuild(services, pods)
@@ -35,14 +34,13 @@ class Server:
     @asynccontextmanager
     async def serving(self, host: str | None, port: int) -> AsyncIterator[None]:
         """On the way out, it answers all that it has accepted."""
-        await self._grpc.start()
         await self.listener.start(host, port)
         async with asyncio.TaskGroup() as group:
             chores = [group.create_task(self._keep_house()), group.create_task(peers.share_limits(self.table))]
             try:
                 yield
             finally:
-                await asyncio.gather(self.listener.drain(self.drain_seconds), self._grpc.drain(self.drain_seconds))
+                await self.listener.drain(self.drain_seconds)
                 await self._channels.close()
                 self._links.keep_only(())
                 for chore in chores:

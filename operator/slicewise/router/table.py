@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from time import monotonic
 
 from slicewise.api import names
-from slicewise.api.pods import is_serving, pod_url
+from slicewise.api.pods import condition, is_leaving, is_serving, pod_url
 from slicewise.api.schema import Json
 from slicewise.router import health
 from slicewise.router.admission import Memory
@@ -26,6 +26,10 @@ class Table:
 
     def rebuild(self, services: Iterable[Json], pods: Collection[Json]) -> None:
         now, serving = monotonic(), [pod for pod in pods if is_serving(pod) and pod["status"].get("podIP")]
+        # After an outage of the control plane, Kubernetes may mark sound pods unready for want of their nodes'
+        # heartbeats. For a revision that has no others, they are worth a try.
+        served = {_label(pod, names.REVISION_LABEL) for pod in serving} | {None}
+        serving += [pod for pod in pods if _label(pod, names.REVISION_LABEL) not in served and _may_be_sound(pod)]
         self.peers = [
             url
             for pod in serving
@@ -73,6 +77,12 @@ class Table:
             left -= wanted.pop(0)
         for route in self.routes.values():
             route.size_cache(left // len(wanted) if wanted else names.MAX_CACHE_BYTES)
+
+
+def _may_be_sound(pod: Json) -> bool:
+    return (
+        condition(pod, "ContainersReady").get("status") == "True" and "podIP" in pod["status"] and not is_leaving(pod)
+    )
 
 
 def _label(pod: Json, name: str) -> str | None:

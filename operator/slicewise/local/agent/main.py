@@ -43,6 +43,6 @@ async def run_agent(kubernetes: Kubernetes, home: Home, network: Network) -> Non
                 if uid not in runners:
                     runners[uid] = PodRunner(Sandbox(host, pod, next(network.pod_addresses)))
                     group.create_task(runners[uid].run())
-                runners[uid].sandbox.pod = pod
+                runners[uid].follow(pod)
                 if is_leaving(pod):
                     runners[uid].stop(pod["metadata"]["deletionGracePeriodSeconds"])

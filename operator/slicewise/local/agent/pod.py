@@ -36,6 +36,10 @@ class PodRunner:
     def log_file(self, *, previous: bool = False) -> Path:
         return self.sandbox.folder / f"{self._status.container['restartCount'] - previous}.log"
 
+    def follow(self, pod: Json) -> None:
+        self.sandbox.pod = pod
+        self._status.correct(pod)
+
     def stop(self, grace_seconds: int) -> None:
         self._grace = grace_seconds
         self._leaving.set()

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
+from slicewise.api.pods import condition
 from slicewise.api.schema import Json
 from slicewise.api.service import Key
 from slicewise.clients.kubernetes import PODS, ApiError
@@ -31,6 +32,11 @@ class Reporter:
             self._ready_since = now()
         if self.container | fields != self.container:
             self.container |= fields
+            self._stale.set()
+
+    def correct(self, pod: Json) -> None:
+        """The node controller marks pods unready when heartbeats are late, and leaves it to us to undo."""
+        if self.container["ready"] and condition(pod, "Ready").get("status") == "False":
             self._stale.set()
 
     def waiting(self, reason: str, message: str = "") -> None:

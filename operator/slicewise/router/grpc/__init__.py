@@ -1,1 +1,1 @@
-"""gRPC, spoken by grpcio on both sides. Messages pass through as bytes."""
+"""gRPC: from clients by h2, which lets us bound and drain them, and to pods by grpcio. Messages stay bytes."""

@@ -1,7 +1,10 @@
 """Carrying a gRPC call to a pod, and its reply back."""
 
 import asyncio
-from collections.abc import Callable, Collection
+import base64
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -12,19 +15,14 @@ from google.protobuf.wrappers_pb2 import StringValue
 from grpc import ChannelConnectivity, StatusCode
 
 from slicewise.api import names
-from slicewise.router.admission import MAX_BODY_BYTES
 from slicewise.router.balancer import Address, Endpoint
-from slicewise.router.call import (
-    CONNECT_SECONDS,
-    Call,
-    DroppedError,
-    Purpose,
-    RefusalError,
-    Reply,
-    UnreachableError,
-)
+from slicewise.router.call import CONNECT_SECONDS, REQUEST_ID, Call, Headers, Purpose, Reply
+from slicewise.router.errors import MAX_BODY_BYTES, DroppedError, RefusalError, UnreachableError
+from slicewise.router.grpc.connection import Fields, Stream
+from slicewise.router.incoming import inflated
 
-Metadata = list[tuple[str, str | bytes]]
+REVISION = names.REVISION_HEADER.lower().encode()
+CACHE = names.CACHE_HEADER.lower().encode()
 
 _STATUSES = {
     StatusCode.OK: 200,
@@ -49,7 +47,9 @@ _OPTIONS = [
     ("grpc.keepalive_time_ms", 360_000),
     ("grpc.keepalive_timeout_ms", 8000),
 ]
-_NOT_PASSED_ON = (b"grpc-", b":", b"user-agent")
+_PASSED_ON = re.compile(rb"(?!grpc-|(?:te|host|user-agent|content-type|content-length)$)[-0-9a-z_.]+")
+_TIMEOUT = re.compile(rb"(\d{1,8})([HMSmun])")
+_SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
 
 class Channels:
@@ -91,28 +91,24 @@ class Channels:
 class GrpcReply(Reply):
     code: StatusCode
     details: str
-    leading: Metadata
-    trailing: Metadata
+    leading: Fields
+    trailing: Fields
 
 
 class GrpcCall(Call[GrpcReply]):
-    def __init__(self, method: str, purpose: Purpose, context: Any, channels: Channels) -> None:
-        headers = {name.encode(): _bytes(value) for name, value in context.invocation_metadata()}
-        super().__init__(b"POST", method.encode(), headers, purpose)
-        self._context = context
+    def __init__(self, stream: Stream, purpose: Purpose, channels: Channels) -> None:
+        super().__init__(b"POST", stream.headers[b":path"], stream.headers, purpose, stream)
+        self.client = stream.client.host
         self._channels = channels
-        if (seconds := context.time_remaining()) is not None:
-            self.patience = seconds
+        if given := _TIMEOUT.fullmatch(self.headers.get(b"grpc-timeout", b"")):
+            self.patience = int(given[1]) * _SECONDS[given[2]]
 
     async def receive(self, hold: Callable[[int], None]) -> None:
-        try:
-            message = await asyncio.wait_for(self._context.read(), self.deadline - monotonic())
-        except TimeoutError:
-            raise RefusalError(408, "the request's message did not arrive in time") from None
-        if not isinstance(message, bytes):
-            raise RefusalError(400, "the call has no message")
-        self.body, self.is_received = message, True
-        hold(len(message))
+        await super().receive(hold)
+        prefix, message = self.body[:5], self.body[5:]
+        if len(prefix) < 5 or int.from_bytes(prefix[1:]) != len(message):
+            raise RefusalError(400, "the call must have exactly one message")
+        self.body = inflated(message) if prefix[0] else message
 
     def model_in_body(self) -> str:
         """Every request of the protocol has the model's name as its first field, just as a StringValue has."""
@@ -123,28 +119,38 @@ class GrpcCall(Call[GrpcReply]):
 
     async def ask(self, endpoint: Endpoint) -> GrpcReply:
         channel = await self._channels.connected(endpoint.pod.address, self.deadline)
-        metadata = tuple(
-            (name.decode(), value if name.endswith(b"-bin") else value.decode("latin-1"))
-            for name, value in self.headers.items()
-            if not name.startswith(_NOT_PASSED_ON)
-        )
         method: Any = channel.unary_unary(self.path.decode())
-        asked = method(self.body, timeout=self.deadline - monotonic(), metadata=metadata)
+        asked = method(self.body, timeout=self.deadline - monotonic(), metadata=tuple(_metadata(self.headers)))
         try:
             code = await asked.code()
         finally:
             asked.cancel()
-        leading, trailing = list(await asked.initial_metadata()), list(await asked.trailing_metadata())
+        leading, trailing = _fields(await asked.initial_metadata()), _fields(await asked.trailing_metadata())
         if code is StatusCode.DEADLINE_EXCEEDED:
             raise TimeoutError
         # A pod that refuses a call says when to come back. A connection that broke cannot.
-        if code in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED) and "retry-after" not in dict(trailing):
+        if code in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED) and b"retry-after" not in dict(trailing):
             raise DroppedError
         body = await asked if code is StatusCode.OK else b""
-        may_be_stored = "no-store" not in dict(leading).get("cache-control", "")
+        may_be_stored = b"no-store" not in dict(leading).get(b"cache-control", b"")
         status, details = _STATUSES.get(code, 500), await asked.details()
         return GrpcReply(status, body, endpoint.revision, monotonic(), may_be_stored, code, details, leading, trailing)
 
 
-def _bytes(value: str | bytes) -> bytes:
-    return value if isinstance(value, bytes) else value.encode(errors="replace")
+def _metadata(headers: Headers) -> Iterator[tuple[str, str | bytes]]:
+    """grpcio takes binary values decoded, and fails a call for any other that is not printable."""
+    for name, value in headers.items():
+        if _PASSED_ON.fullmatch(name):
+            if name.endswith(b"-bin"):
+                with suppress(ValueError):
+                    yield name.decode(), base64.b64decode(value + b"==")
+            elif value.isascii() and value.decode().isprintable():
+                yield name.decode(), value.decode()
+
+
+def _fields(metadata: Iterable[tuple[str, str | bytes]]) -> Fields:
+    return [
+        (name.encode(), base64.b64encode(value) if isinstance(value, bytes) else value.encode(errors="replace"))
+        for name, value in metadata
+        if name.encode() not in (REQUEST_ID, REVISION, CACHE)
+    ]

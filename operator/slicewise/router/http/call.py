@@ -8,11 +8,12 @@ from time import monotonic
 import msgspec
 
 from slicewise.api import names
-from slicewise.router.admission import MAX_BODY_BYTES, too_large
 from slicewise.router.balancer import Endpoint
-from slicewise.router.call import TIMEOUT, Call, CutShortError, DroppedError, Purpose, RefusalError, Reply
+from slicewise.router.call import TIMEOUT, Call, Purpose, Reply
+from slicewise.router.errors import MAX_BODY_BYTES, CutShortError, DroppedError, RefusalError, too_large
 from slicewise.router.http.request import Request
-from slicewise.router.http.upstream import Link, Links
+from slicewise.router.http.upstream import STREAM_BYTES, Link, Links
+from slicewise.router.incoming import inflated
 
 _NOT_PASSED_ON = frozenset(
     b"connection content-length expect host http2-settings keep-alive proxy-authorization proxy-connection te "
@@ -33,8 +34,10 @@ class HttpReply(Reply):
 
 
 class HttpCall(Call[HttpReply]):
+    _may_reuse = True
+
     def __init__(self, request: Request, model: str | None, purpose: Purpose, links: Links) -> None:
-        super().__init__(request.method, request.target, request.headers, purpose)
+        super().__init__(request.method, request.target, request.headers, purpose, request)
         self.model, self.client = model, request.client.host
         self._request = request
         self._links = links
@@ -47,18 +50,18 @@ class HttpCall(Call[HttpReply]):
     async def receive(self, hold: Callable[[int], None]) -> None:
         if int(self.headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
             raise too_large()
-        if not self.is_received:
-            self.body, self.is_received = await self._request.read_body(hold, self.deadline), True
+        await super().receive(hold)
 
     def model_in_body(self) -> str:
+        is_plain = self.headers.get(b"content-encoding", b"identity").lower() == b"identity"
         try:
-            return msgspec.json.decode(self.body, type=_Naming).model
+            return msgspec.json.decode(self.body if is_plain else inflated(self.body), type=_Naming).model
         except (ValueError, RecursionError):
-            raise RefusalError(400, "the body must be an uncompressed JSON object that names a 'model'") from None
+            raise RefusalError(400, "the body must be a JSON object that names a 'model'") from None
 
     async def ask(self, endpoint: Endpoint) -> HttpReply:
         address, links = endpoint.pod.address, self._links
-        link = kept = links.reuse(address)
+        link = kept = links.reuse(address) if self._may_reuse else None
         while True:
             link = link or await links.connect(address, self.deadline)
             try:
@@ -74,10 +77,11 @@ class HttpCall(Call[HttpReply]):
                     raise DroppedError
             finally:
                 links.release(address, link)
-            link = None  # The pod may have closed an idle connection just as we used it.
+            # The pod may have closed an idle connection just as we used it. That is no fault, but excuses only one try.
+            link, self._may_reuse = None, False
 
     def deliver(self, reply: HttpReply) -> None:
-        if not self._request.is_answered:
+        if not self.is_relayed:
             lines = reply.lines + _OWN_LINES % (reply.revision.encode(), self.id)
             self._request.answer(reply.status, lines + _CACHE_LINE if self.is_from_cache else lines, reply.body)
 
@@ -93,6 +97,7 @@ class HttpCall(Call[HttpReply]):
         """Passes the reply on as it comes, and reads it no faster than the client does."""
         request, began = self._request, monotonic()
         request.begin_stream(link.status, link.lines + _OWN_LINES % (endpoint.revision.encode(), self.id), link.length)
+        self.is_relayed, link.most_buffered = True, STREAM_BYTES
         endpoint.streams += 1
         try:
             while True:

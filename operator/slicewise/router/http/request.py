@@ -1,73 +1,33 @@
 """A request as it arrives, and the way back to its client."""
 
-import asyncio
-from collections.abc import Callable
 from http import HTTPStatus
 from time import monotonic
 
-from slicewise.router.call import Headers, RefusalError
+from slicewise.router.call import Headers
+from slicewise.router.clients import Client
+from slicewise.router.incoming import Incoming
 
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus}
 _WORTH_A_COPY_BYTES = 2**16
 
 
-class Client:
-    """The socket of one connection."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self.transport = transport
-        self.host: str = (transport.get_extra_info("peername") or [""])[0]
-        self.writable = asyncio.Event()
-        self.writable.set()
-        self.reusable_until = 0.0
-        self.knows_chunks = True
-
-
-class Request:
-    """It is handed on as soon as its headers are in, so that a refusal need not wait for its body."""
-
-    size = 0
-    is_whole = False
+class Request(Incoming):
     is_answered = False
-    is_chunking = False
-    _progress: asyncio.Future[None] | None = None
+    knows_chunks = True
+    _is_chunking = False
 
     def __init__(self, client: Client, method: bytes, target: bytes, headers: Headers, keeps_alive: bool) -> None:
+        super().__init__()
         self.client = client
         self.method = method
         self.target = target
         self.headers = headers
         self.keeps_alive = keeps_alive
-        self.chunks: list[bytes] = []
 
-    def wake_reader(self) -> bool:
-        """Whether anyone was waiting for more of the body."""
-        if self._progress is None:
-            return False
-        if not self._progress.done():
-            self._progress.set_result(None)
-        return True
-
-    def take_body(self) -> bytes:
-        body, self.chunks = b"".join(self.chunks), []
-        return body
-
-    async def read_body(self, hold: Callable[[int], None], deadline: float) -> bytes:
-        hold(self.size)
-        if not self.is_whole and b"expect" in self.headers:
-            self.client.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        try:
-            async with asyncio.timeout(deadline - monotonic()):
-                while not self.is_whole:
-                    self._progress = asyncio.get_running_loop().create_future()
-                    self.client.transport.resume_reading()
-                    await self._progress
-                    hold(self.size)
-        except TimeoutError:
-            raise RefusalError(408, "the request's body did not arrive in time") from None
-        finally:
-            self._progress = None
-        return self.take_body()
+    def ask_for_more(self) -> None:
+        if self.headers.pop(b"expect", None):
+            self.client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self.client.transport.resume_reading()
 
     def answer(self, status: int, lines: bytes, body: bytes) -> None:
         """`lines` are header lines, each with its ending."""
@@ -86,23 +46,19 @@ class Request:
     def begin_stream(self, status: int, lines: bytes, length: int | None) -> None:
         if length is not None:
             lines += b"Content-Length: %d\r\n" % length
-        elif self.client.knows_chunks:
+        elif self.knows_chunks:
             lines += b"Transfer-Encoding: chunked\r\n"
-            self.is_chunking = True
+            self._is_chunking = True
         else:
             self.keeps_alive = False
-        self._write(self._head(status, lines))
+        self.client.write(self._head(status, lines))
 
     async def stream(self, data: bytes, *, is_last: bool) -> None:
-        if self.is_chunking:
+        if self._is_chunking:
             data = (data and b"%x\r\n%b\r\n" % (len(data), data)) + (b"0\r\n\r\n" if is_last else b"")
         if self.method != b"HEAD":
-            self._write(data)
+            self.client.write(data)
         await self.client.writable.wait()
-
-    def _write(self, data: bytes) -> None:
-        if not self.client.transport.is_closing():
-            self.client.transport.write(data)
 
     def _head(self, status: int, lines: bytes) -> bytes:
         self.is_answered = True

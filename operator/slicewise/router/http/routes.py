@@ -10,7 +10,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metri
 
 from slicewise.api import names
 from slicewise.router import meter, peers
-from slicewise.router.call import CutShortError, Purpose, RefusalError
+from slicewise.router.call import Purpose
+from slicewise.router.errors import CutShortError, RefusalError
 from slicewise.router.http.call import HttpCall
 from slicewise.router.http.request import Request
 from slicewise.router.http.upstream import Links

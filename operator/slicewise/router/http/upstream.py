@@ -9,16 +9,19 @@ from typing import cast
 import httptools
 
 from slicewise.router.balancer import Address
-from slicewise.router.call import CONNECT_SECONDS, UnreachableError
+from slicewise.router.call import CONNECT_SECONDS
+from slicewise.router.errors import UnreachableError
 
 # A reply up to this size is read whole before the client gets any, so that it can still be retried, or be cached.
 _WHOLE_BYTES = 4 * 2**20
+STREAM_BYTES = 64 * 2**10
 _MAX_HEAD_BYTES = 64 * 2**10
 _NOT_PASSED_ON = frozenset(
     b"connection keep-alive proxy-authenticate trailer upgrade x-request-id slicewise-revision slicewise-cache".split()
 )
 # A lost node closes nothing. With these the kernel says so in seconds, and never of a pod that is merely busy.
-_LIVENESS = {"TCP_KEEPIDLE": 3, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 5, "TCP_USER_TIMEOUT": 8000}
+_LIVENESS = {"TCP_KEEPIDLE": 3, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 5}
+_UNACKNOWLEDGED_MILLISECONDS = 8000
 
 
 class Link(asyncio.Protocol):
@@ -33,13 +36,18 @@ class Link(asyncio.Protocol):
         self._parser = httptools.HttpResponseParser(self)
         self._news: asyncio.Future[None] | None = None
         self.is_lost = False
-        self.is_reusable = False
+        self.is_reusable = self._was_small = False
         self._reset()
         self.is_complete = True
 
     def send(self, head: bytes, body: bytes) -> None:
         self._reset()
-        if len(body) < _MAX_HEAD_BYTES:
+        is_small = len(body) < STREAM_BYTES
+        if is_small != self._was_small:
+            # This limit also runs while a busy pod leaves a large body unread.
+            self._configure({"TCP_USER_TIMEOUT": _UNACKNOWLEDGED_MILLISECONDS if is_small else 0})
+            self._was_small = is_small
+        if is_small:
             self.transport.write(head + body)
         else:
             self.transport.writelines((head, body))
@@ -57,7 +65,7 @@ class Link(asyncio.Protocol):
 
     def take(self) -> bytes:
         data, self._chunks = b"".join(self._chunks), []
-        if self._buffered > _WHOLE_BYTES and not self.is_lost:
+        if self._is_stream and not self.is_lost:
             self.transport.resume_reading()
         self._buffered = 0
         return data
@@ -66,6 +74,7 @@ class Link(asyncio.Protocol):
         self.status, self.lines, self.is_complete, self.may_be_stored = 0, b"", False, True
         self.length: int | None = None
         self.received = self._buffered = 0
+        self.most_buffered = _WHOLE_BYTES
         self._chunks = []
         self._is_chunked = self._is_stream = False
 
@@ -74,11 +83,13 @@ class Link(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        connection = transport.get_extra_info("socket")
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in _LIVENESS.items():
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._configure(_LIVENESS)
+
+    def _configure(self, options: dict[str, int]) -> None:
+        for option, value in options.items():
             if hasattr(socket, option):
-                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+                self.transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if exc is None and self.status and self.length is None and not (self._is_chunked or self.is_lost):
@@ -96,7 +107,7 @@ class Link(asyncio.Protocol):
             return self._break()
         if not self.status and self.received > _MAX_HEAD_BYTES:
             return self._break()
-        if self._buffered > _WHOLE_BYTES:
+        if self._buffered > self.most_buffered:
             self._is_stream = True
             self.transport.pause_reading()
         if self._news and not self._news.done() and self._has_news():

@@ -82,6 +82,8 @@ async def test_without_keys_or_readable_settings_nothing_gets_in(rig, tmp_path, 
     [
         ({"name": "public", "hostnames": ["a.example.com", "b.example.com"]}, 200),
         ({"name": "public", "namespace": "team"}, 200),
+        ({"name": "public", "sectionName": "web", "hostnames": ["*.com"]}, 200),
+        ({"name": "pub"}, 404),
         (None, 404),
         ({"name": "internal"}, 404),
         ({"name": "public", "namespace": "infra"}, 404),
@@ -92,7 +94,10 @@ async def test_without_keys_or_readable_settings_nothing_gets_in(rig, tmp_path, 
 async def test_a_neighbours_route_reaches_only_models_published_in_the_same_place(rig, published, status):
     await rig.add_pod()
     rig.route(traffic={"gateway": published})
-    through = {names.GATEWAY_HEADER: Gateway(name="public", hostnames=["a.example.com"]).entrance("team")}
+    through = {
+        names.GATEWAY_HEADER: Gateway(name="public", section_name="web").entrance("team"),
+        "Host": "A.example.com:443",
+    }
     assert (await rig.post(path="/v1/embeddings", json={"model": "m"}, headers=through)).status == status
     assert (await rig.get("/v1/models", headers=through))["models"] == (["m"] if status == 200 else [])
     assert (await rig.post()).status == 200

@@ -130,6 +130,23 @@ async def test_stable_stands_in_for_a_dead_canary_and_the_canary_is_blamed(rig):
     assert await rig.metric("requests_total", revision="new", outcome="failed") > 0
 
 
+async def test_a_request_that_finds_no_pod_fails_once_for_each_revision(rig):
+    await rig.add_pod("old", handler=None)
+    await rig.add_pod("new", handler=None)
+    rig.route(("old", "Stable", 50), ("new", "Canary", 50), traffic={"timeout": "600ms"})
+    await rig.post()
+    assert await rig.metric("requests_total") == 2
+
+
+async def test_pods_whose_node_is_doubted_serve_if_there_are_no_others(rig):
+    doubted = await rig.add_pod()
+    rig.pods[-1]["status"]["conditions"] = [{"type": "ContainersReady", "status": "True"}]
+    rig.route()
+    assert (await rig.post()).headers["Pod"] == doubted
+    sound = await rig.add_pod()
+    assert {(await rig.post()).headers["Pod"] for _ in range(20)} == {sound}
+
+
 async def test_a_canary_with_no_share_never_stands_in(rig):
     await rig.add_pod("new")
     rig.route(("old", "Stable", 100), ("new", "Canary", 0), traffic={"timeout": "50ms"})

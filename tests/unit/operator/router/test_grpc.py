@@ -118,3 +118,31 @@ async def test_a_leaving_pod_finishes_its_call(rig, pod):
     await rig.get("/v2")
     pod.release.set()
     assert (await (await pending).code(), pod.total) == (StatusCode.OK, 1)
+
+
+async def test_compressed_and_oversized_messages(rig, pod):
+    call = await rig.call(
+        model_name="m", raw_input_contents=[bytes(9999)], options={"compression": grpc.Compression.Gzip}
+    )
+    assert (await call).raw_output_contents == [bytes(9999)]
+    call = await rig.call(model_name="m", raw_input_contents=[bytes(33 * 2**20)])
+    assert await call.code() is StatusCode.RESOURCE_EXHAUSTED
+
+
+async def test_no_call_is_lost_as_a_router_drains(rig, pod):
+    leaving, codes = rig.server, []
+    await rig.start()
+    rig.route()
+    target = ",".join(f"127.2.0.{number}:{names.ROUTER_PORT}" for number in (1, 2))
+    async with grpc.aio.insecure_channel(f"ipv4:{target}", [("grpc.enable_http_proxy", 0)]) as channel:
+        infer = channel.unary_unary(f"/{names.GRPC_SERVICE}/ModelInfer", protocol.ModelInferRequest.SerializeToString)
+
+        async def ask():
+            while await rig.metric("requests_total") < 50:
+                codes.append(await infer(protocol.ModelInferRequest(model_name="m")).code())
+
+        asking = asyncio.gather(*(ask() for _ in range(16)))
+        await eventually(lambda: len(codes) > 50)
+        await leaving.listener.drain(600)
+        await asking
+    assert set(codes) == {StatusCode.OK}

@@ -10,8 +10,8 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from slicewise.router.admission import MAX_BODY_BYTES
-from slicewise.router.http.connection import Patience
+from slicewise.router.clients import Patience
+from slicewise.router.errors import MAX_BODY_BYTES
 from tests.support.router import Hanging
 from tests.support.waiting import eventually
 
@@ -52,6 +52,8 @@ async def test_openai_routes_find_their_model_in_the_body(echoing, path):
     assert await (await echoing.post(path=path, json={"model": "m"})).json(content_type=None) == {"model": "m"}
     unknown = await echoing.post(path=path, json={"model": "nope"})
     assert (unknown.status, "'nope'" in (await unknown.json())["error"]["message"]) == (404, True)
+    compressed = {"data": gzip.compress(b'{"model": "m"}'), "headers": {"Content-Encoding": "gzip"}}
+    assert (await echoing.post(path=path, **compressed)).status == 200
     for body in (b'["m"]', b'{"model": 1}', b"", b"\xff", b'{"x":' + b"[" * 100_000):
         assert (await echoing.post(path=path, data=body)).status == 400
 
@@ -128,6 +130,13 @@ async def test_a_bad_request_is_refused_and_its_connection_closed(echoing, sent,
     reader, _ = await echoing.connect(sent)
     assert (await reader.read()).startswith(b"HTTP/1.1 %d " % status)
     assert (await echoing.post()).status == 200
+
+
+async def test_requests_before_a_fault_are_still_answered(echoing):
+    offer = POST + b"Connection: Upgrade\r\nUpgrade: h2c\r\n\r\n"
+    reader, _ = await echoing.connect(offer * 1100 + b"nonsense\r\n\r\n")
+    replies = await reader.read()
+    assert replies.count(b"HTTP/1.1 ") == replies.count(b"HTTP/1.1 200") == 1100
 
 
 async def test_a_huge_body_is_refused_whatever_length_it_claims(echoing):
@@ -212,9 +221,10 @@ async def test_a_client_that_does_not_read_holds_the_pod_back_and_is_dropped(rig
         (b"HTTP/1.1 204 None\r\n\r\n", (204, b"")),
         (b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nokHTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n!", (200, b"ok")),
         (b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf", (502, None)),
+        (b"HTTP/1.1 503 No\r\n\r\n" + bytes(5 * 2**20), (503, None)),
         (b"SSH-2.0\r\n", (502, None)),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 async def test_unusual_replies(rig, reply, expected):
     async def pod(reader, writer):
@@ -222,9 +232,9 @@ async def test_unusual_replies(rig, reply, expected):
         writer.write(reply)
         writer.close()
 
-    await rig.add_raw_pod(pod)
     rig.route()
     for _ in range(2):
+        await rig.add_raw_pod(pod)
         response = await rig.post()
         assert (response.status, response.data if response.ok else None) == expected
 

@@ -1,12 +1,14 @@
 """Rate limits, bounds, and keeping one model's flood from its neighbours."""
 
 import asyncio
+import io
 import random
 from time import monotonic
 
 import pytest
 
 from slicewise.api.traffic import RateLimit
+from slicewise.router.lobby import Lobby
 from slicewise.router.rate_limit import Limiter
 from slicewise.router.turnstile import Turnstile
 from tests.support.router import Hanging
@@ -89,6 +91,21 @@ async def test_one_models_backlog_is_refused_and_leaves_its_neighbour_room(rig):
     await asyncio.gather(*pending)
     assert (await rig.post(data=b"x" * 100)).status == 200
     assert await rig.metric("requests_total", model="m", revision="", outcome="failed") == 2
+
+
+async def test_unfinished_bodies_of_unknown_models_make_way_for_new_ones(rig):
+    await rig.add_pod()
+    rig.route()
+    lobby = rig.proxy._lobby = Lobby(max_requests=3, max_bytes=1000)
+    readers = []
+    for size in (1, 900, 2):
+        head = b"POST /v1/embeddings HTTP/1.1\r\nContent-Length: 5000\r\n\r\n"
+        readers.append((await rig.connect(head + bytes(size)))[0])
+        await eventually(lambda size=size: size in lobby._sizes.values())
+    body = io.BytesIO(b'{"model": "m"}'.ljust(200))
+    assert (await rig.post(path="/v1/embeddings", data=body, expect100=True)).status == 200
+    assert [b" 503 " in await reader.readline() for reader in readers[:2]] == [True, True]
+    assert list(lobby._sizes.values()) == [2]
 
 
 async def test_a_flood_starts_a_few_at_a_time_and_its_neighbour_goes_between():

@@ -3,9 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 
-from slicewise.router.http.connection import Connection, Patience
+from slicewise.router.clients import Connection, Patience
+from slicewise.router.grpc.connection import Answer, GrpcConnection
+from slicewise.router.http.connection import HttpConnection
 from slicewise.router.http.request import Request
 
 _MAX_CONNECTIONS = 20_000
@@ -17,13 +20,11 @@ _QUIET_SECONDS = 1
 class Listener:
     _server: asyncio.Server
 
-    def __init__(
-        self, answer: Callable[[Request], Awaitable[None]], to_http2: Callable[[asyncio.Transport, bytes], None]
-    ) -> None:
+    def __init__(self, answer: Callable[[Request], Awaitable[None]], answer_call: Answer) -> None:
         self.patience = Patience()
         self._connections: set[Connection] = set()
         self._answer = answer
-        self._to_http2 = to_http2
+        self._http2 = partial(GrpcConnection, answer_call, self._connections)
 
     async def start(self, host: str | None, port: int) -> None:
         self._server = await asyncio.get_running_loop().create_server(self._accept, host, port, backlog=4096)
@@ -59,7 +60,7 @@ class Listener:
     def _accept(self) -> asyncio.Protocol:
         if len(self._connections) >= _MAX_CONNECTIONS:
             return _Unwelcome()
-        return Connection(self._answer, self._to_http2, self._connections)
+        return HttpConnection(self._answer, self._http2, self._connections)
 
 
 class _Unwelcome(asyncio.Protocol):
