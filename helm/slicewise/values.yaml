@@ -43,6 +43,11 @@ tracing:
 prometheus:
   # Your own Prometheus. If this is empty, the chart runs a small one.
   url: ""
+  # For Thanos or Mimir: Secrets in this namespace with the keys `token` and `ca.crt`, and a tenant.
+  tokenSecret: ""
+  caSecret: ""
+  tenant: ""
+  tenantHeader: X-Scope-OrgID
   # How often it scrapes the routers. By default 5s for the chart's own, and 30s for yours.
   scrapeInterval: ""
   image: prom/prometheus:v3.5.0

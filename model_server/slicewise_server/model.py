@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import StrEnum
 from time import monotonic
+from typing import Any
 
 from slicewise_server import storage, tensors
 from slicewise_server.errors import (
@@ -21,7 +22,7 @@ from slicewise_server.errors import (
 )
 from slicewise_server.metrics import Metrics
 from slicewise_server.scheduling.admission import Admission
-from slicewise_server.scheduling.batcher import Batcher, Watcher
+from slicewise_server.scheduling.batcher import Batcher, Usage, Watcher
 from slicewise_server.scheduling.placement import Placement
 from slicewise_server.scheduling.selection import Ceilings
 from slicewise_server.scheduling.worker import Worker
@@ -48,7 +49,20 @@ class Answer:
     outputs: Tensors
     size: int
     """The request's size as the model saw it; for text, its tokens."""
-    is_cacheable: bool = True
+    is_cacheable: bool
+    usage: Usage
+
+
+class _Stopwatch:
+    """Times work on the thread that does it, so that no wait for that thread is counted."""
+
+    seconds = 0.0
+
+    def time(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        started = monotonic()
+        result = work(*arguments)
+        self.seconds += monotonic() - started
+        return result
 
 
 class Model:
@@ -149,22 +163,28 @@ class Model:
 
     async def _compute(self, inputs: Tensors, parameters: Parameters, max_rows: int, watcher: Watcher | None) -> Answer:
         task, started = self._task, monotonic()
+        usage, aside = Usage(), _Stopwatch()
         if task.prepares_slowly:
-            pieces = await self._helper.call(task.prepare, inputs, parameters, max_rows)
+            pieces = await self._helper.call(aside.time, task.prepare, inputs, parameters, max_rows)
         else:
-            pieces = task.prepare(inputs, parameters, max_rows)
+            pieces = aside.time(task.prepare, inputs, parameters, max_rows)
         self.metrics.prepare.observe(monotonic() - started)
         try:
-            results = await self._batcher.submit(pieces, watcher)
+            results = await self._batcher.submit(pieces, watcher, usage)
         except OutOfMemoryError:
             # The batcher splits batches, but only the task can split a piece.
             if min(max_rows, largest := max(piece.rows for piece in pieces)) == 1:
                 raise
             return await self._compute(inputs, parameters, largest // 2, watcher)
         started = monotonic()
-        outputs = await self._helper.call(task.finish, results) if task.finishes_slowly else task.finish(results)
+        if task.finishes_slowly:
+            outputs = await self._helper.call(aside.time, task.finish, results)
+        else:
+            outputs = aside.time(task.finish, results)
+        # Preparing and finishing overlap with the model, so whichever takes longer limits the replica.
+        usage.alone, usage.work = usage.alone + aside.seconds, max(usage.work, aside.seconds)
         self.metrics.finish.observe(monotonic() - started)
-        return Answer(outputs, sum([piece.length for piece in pieces]), task.is_cacheable(parameters))
+        return Answer(outputs, sum([piece.length for piece in pieces]), task.is_cacheable(parameters), usage)
 
     async def _start(self) -> None:
         task, is_bound_to_thread = await self._runner.call(self._load)

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import urllib3
 
 from slicewise.api import names
+from slicewise.router.call import read_timing
 from tests.support.http import serving, tensor
 from tests.support.router_process import pod_address, router_process
 from tests.support.servers import server_process, write_handler
@@ -30,6 +31,7 @@ async def test_one_trace_and_one_request_id_run_from_the_caller_to_the_batch(tmp
             for process in (router, server):
                 process.terminate()
                 assert process.wait(60) == 0
+        assert read_timing(reply.headers["Server-Timing"].encode())
         return reply.headers[names.REQUEST_ID_HEADER]
 
     async with serving(collector.receive) as endpoint:

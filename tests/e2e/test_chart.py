@@ -17,12 +17,21 @@ def test_a_misspelt_value_is_refused(system):
 
 
 def test_your_own_prometheus_replaces_the_charts(system):
-    text = system.helm("template", CHART, "--set=prometheus.url=http://thanos.monitoring:9090")
+    text = system.helm(
+        "template",
+        CHART,
+        "--set=prometheus.url=http://thanos.monitoring:9090",
+        "--set=prometheus.tokenSecret=mine,prometheus.tenant=7",
+    )
     objects = [each for each in yaml.safe_load_all(text) if each]
     assert not [each for each in objects if "prometheus" in each["metadata"]["name"]]
     (operator,) = (each for each in objects if each["kind"] == "Deployment")
-    arguments = operator["spec"]["template"]["spec"]["containers"][0]["args"]
-    assert {"--prometheus-url=http://thanos.monitoring:9090", "--scrape-interval=30s"} <= set(arguments)
+    pod = operator["spec"]["template"]["spec"]
+    (container,), (volume,) = pod["containers"], pod["volumes"]
+    token = f"--prometheus-token-file={container['volumeMounts'][0]['mountPath']}/token"
+    wanted = {"--prometheus-url=http://thanos.monitoring:9090", "--scrape-interval=30s", "--prometheus-tenant=7", token}
+    assert wanted <= set(container["args"])
+    assert volume == {"name": container["volumeMounts"][0]["name"], "secret": {"secretName": "mine"}}
 
 
 def test_the_network_policy_admits_the_charts_pods_and_your_peers(system):

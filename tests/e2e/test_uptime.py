@@ -11,10 +11,8 @@ import urllib3
 from slicewise.api import names
 from slicewise.api.pods import is_serving, pod_url
 from slicewise.local.home import Home
-from tests.support.cluster import is_settled
+from tests.support.cluster import ROUTERS, is_settled
 from tests.support.waiting import until
-
-ROUTERS = "--selector=slicewise.dev/component=router"
 
 
 @contextmanager

@@ -36,6 +36,13 @@ class Slow(Good):
         time.sleep(0.5)
         return super().predict(inputs)
 
+class Serial(Good):
+    """Batching gains it nothing."""
+
+    def predict(self, inputs):
+        time.sleep(float(inputs["x"].sum()))
+        return {"y": inputs["x"]}
+
 class Fragile(Good):
     """-1 kills it on the spot. -2 has every later call fail as on a GPU that is lost."""
 
@@ -53,6 +60,7 @@ class Failing(Good):
     def predict(self, inputs):
         return {"y": inputs["x"] * float("nan")}
 '''
+ROUTERS = "--selector=slicewise.dev/component=router"
 MOUNT = {
     "volumes": [{"name": "model", "configMap": {"name": "handlers"}}],
     "volumeMounts": [{"name": "model", "mountPath": "/model"}],

@@ -7,7 +7,7 @@ from aiohttp import web
 
 
 @asynccontextmanager
-async def serving(app_or_handler, host="127.0.0.1", port=0, **options):
+async def serving(app_or_handler, host="127.0.0.1", port=0, tls=None, **options):
     app = app_or_handler
     if not isinstance(app, web.Application):
         app = web.Application(client_max_size=2**30)
@@ -15,8 +15,8 @@ async def serving(app_or_handler, host="127.0.0.1", port=0, **options):
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None, **options)
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, port).start()
-        yield f"http://{host}:{runner.addresses[0][1]}"
+        await web.TCPSite(runner, host, port, ssl_context=tls).start()
+        yield f"{'https' if tls else 'http'}://{host}:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
 

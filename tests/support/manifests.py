@@ -36,6 +36,16 @@ VALID = {
             "gateway": {"name": "public", "hostnames": ["*.example.com"]},
         }
     ),
+    "every metric, from zero": manifest(
+        scaling={
+            "minReplicas": 0,
+            "idleAfter": "30s",
+            "metrics": [
+                {"type": "Query", "target": 1, "query": "jobs"},
+                *({"type": kind, "target": 100} for kind in ("QueueLength", "GPUUtilization", "GPUMemory")),
+            ],
+        }
+    ),
     "a cache with its defaults": manifest(traffic={"cache": {}}),
     "a status from another cluster": manifest() | {"status": {"replicas": 1}},
 }
@@ -67,6 +77,14 @@ INVALID = {
         "spec.scaling.metrics[0].target",
     ),
     "metric twice": (manifest(scaling={"metrics": [{"type": "Concurrency", "target": 1}] * 2}), "spec.scaling.metrics"),
+    "query left out": (
+        manifest(scaling={"metrics": [{"type": "Query", "target": 1}]}),
+        "spec.scaling.metrics[0].query",
+    ),
+    "over 100 percent": (
+        manifest(scaling={"metrics": [{"type": "GPUMemory", "target": 101}]}),
+        "spec.scaling.metrics[0].target",
+    ),
     "empty gpu": (manifest(gpu={}), "spec.gpu"),
     "two slices": (manifest(gpu={"profile": "1g.10gb", "count": 2}), "spec.gpu"),
     "duration in words": (manifest(rollout={"deadline": "5 minutes"}), "spec.rollout.deadline"),

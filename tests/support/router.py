@@ -69,13 +69,18 @@ class Rig:
         self.client = await self.stack.enter_async_context(session)
         self.publish()
 
-    async def add_pod(self, revision="r", handler=echo, **metadata):
+    async def add_pod(self, revision="r", handler=echo, leave_unready=False, **metadata):
         address = f"127.1.0.{len(self.pods)}"
         if handler:
-            await self.stack.enter_async_context(serving(handler, address, names.MODEL_PORT))
+            await self.serve(address, handler)
         self.pods.append(pod(address, address, {names.REVISION_LABEL: revision}, **metadata))
+        if leave_unready:
+            self.pods[-1]["status"]["conditions"] = []
         self.publish()
         return address
+
+    async def serve(self, address, handler):
+        await self.stack.enter_async_context(serving(handler, address, names.MODEL_PORT))
 
     async def add_raw_pod(self, handler):
         address = await self.add_pod(handler=None)

@@ -1,5 +1,6 @@
 import asyncio
 import time
+from contextlib import asynccontextmanager
 
 
 def until(check, seconds=120, describe=str):
@@ -15,3 +16,12 @@ async def eventually(check, seconds=30):
     async with asyncio.timeout(seconds):
         while not check():  # noqa: ASYNC110
             await asyncio.sleep(0.005)
+
+
+@asynccontextmanager
+async def running(job):
+    task = asyncio.create_task(job)
+    try:
+        yield
+    finally:
+        task.cancel()

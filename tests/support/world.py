@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 from slicewise.api.metrics import LATENCY_BUCKETS
 from slicewise.api.service import InferenceService
 from slicewise.api.status import ConditionType, Role, Status
+from slicewise.controller.learners import Learners
 from slicewise.policy import events
-from slicewise.policy.observed import Load, Observed, Traffic, Unknown, Workload
+from slicewise.policy.observed import Load, Observed, Traffic, Unknown, Work, Workload
 from slicewise.policy.plan import plan
 from tests.support.manifests import manifest
 
@@ -27,8 +28,12 @@ class World:
     def __init__(self, **spec):
         self.now, self.status, self.events, self.spec, self.generation = START, Status(), [], {}, 0
         self.observed = Observed("server:1", START, Workload(1, 1), "http://router", load=Load(0, 0))
+        self.restart_operator()
         self.edit(**spec)
         self.start_pods()
+
+    def restart_operator(self):
+        self.learners, self.observed = Learners(), replace(self.observed, watching_since=self.now)
 
     def edit(self, **spec):
         self.spec |= spec
@@ -49,6 +54,21 @@ class World:
         wanted = {revision.name: Workload(revision.replicas, revision.replicas) for revision in self.status.revisions}
         self.see(workloads={**self.observed.workloads, **wanted})
 
+    def carry(self, rate, seconds, capacity=10, **load):
+        """Steady traffic, on pods that start at once. `capacity` may be given by revision."""
+        for _ in range(seconds // 5):
+            work = {}
+            for revision in self.status.revisions:
+                each = capacity.get(revision.name, 10) if isinstance(capacity, dict) else capacity
+                served = min(rate * revision.percent / 100, revision.ready_replicas * each)
+                work[revision.name] = Work(served, served / each, served * 0.01)
+            missed = rate - sum(each.served for each in work.values())
+            facts = {"arrivals": rate, "burst_rate": rate, "missed": missed, "revisions": work} | load
+            self.observed = replace(self.observed, load=Load(rate / 100, rate, **facts))
+            self.tick(5)
+            if any(each.replicas != each.ready_replicas for each in self.status.revisions):
+                self.start_pods()
+
     def measure(self, stable, canary):
         self.see(traffic={self.stable.name: stable, self.canary.name: canary})
 
@@ -58,7 +78,8 @@ class World:
         body = manifest(**self.spec) | {"status": self.status.wire()}
         body["metadata"]["generation"] = self.generation
         service = InferenceService.model_validate(body)
-        decided = plan(service, self.observed, self.now)
+        advice = self.learners.advise(service, self.observed, self.now, self.now)
+        decided = plan(service, replace(self.observed, advice=advice), self.now)
         self.events += events.between(service.status, decided.status)
         self.wrote, self.status = decided.status != service.status, decided.status
         workloads = {revision.name: Workload() for revision in self.status.revisions} | dict(self.observed.workloads)

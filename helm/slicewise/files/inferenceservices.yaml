@@ -281,13 +281,13 @@ spec:
                 description: The latency objective. Changing it restarts no pod.
                 properties:
                   latency:
-                    description: Batches are kept short enough for a request to be answered within this.
+                    description: Replicas are added, and batches kept short, for requests to be answered within this.
                     maxLength: 32
                     pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
                   percentile:
                     default: 95
-                    description: The percentile of latency at which a canary is compared with stable.
+                    description: The percent of requests that must be. Canaries' latency is compared at it too.
                     maximum: 99.99
                     minimum: 50
                     type: number
@@ -304,41 +304,66 @@ spec:
                 properties:
                   minReplicas:
                     default: 1
-                    description: The fewest replicas.
+                    description: The fewest replicas. With 0 an idle service sleeps, and a request wakes it.
                     maximum: 1000
-                    minimum: 1
+                    minimum: 0
                     type: integer
                   maxReplicas:
                     maximum: 1000
                     minimum: 1
                     type: integer
                     description: The most replicas. By default 10, or minReplicas if that is higher.
-                  scaleDownAfter:
+                  idleAfter:
                     default: 5m
-                    description: How long load must stay low before replicas are removed.
+                    description: With minReplicas 0, how long there must be no request before the last replica goes.
                     maxLength: 32
                     pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
+                  scaleDownAfter:
+                    maxLength: 32
+                    pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                    description: How long load must stay low before replicas go. By default this is learned or, with metrics,
+                      5m.
                   metrics:
-                    description: What to scale on; the highest count wins. By default, a Concurrency of 8.
+                    description: Targets of your own; the highest count wins. With slo they add to it. With neither, queues
+                      are kept short.
                     items:
                       description: A measure of load, and how much of it one replica should carry.
                       properties:
                         type:
-                          description: Concurrency is the mean number of requests in flight; RequestRate is requests per second.
+                          description: Requests in flight, per second or waiting; the percent of a GPU's time or memory; or
+                            your own query.
                           enum:
                           - Concurrency
                           - RequestRate
+                          - QueueLength
+                          - GPUUtilization
+                          - GPUMemory
+                          - Query
                           type: string
                         target:
                           description: The value per replica.
                           exclusiveMinimum: true
                           type: number
                           minimum: 0
+                        query:
+                          maxLength: 2000
+                          minLength: 1
+                          type: string
+                          description: 'For Query: PromQL, whose results are added up. It sees only series with this namespace''s
+                            label.'
                       required:
                       - type
                       - target
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .query
+                        message: the type Query needs a query, and no other type takes one
+                        rule: has(self.query) == (self.type == 'Query')
+                      - fieldPath: .target
+                        message: must be a percent, at most 100
+                        rule: '!self.type.startsWith(''GPU'') || self.target <= 100'
                     maxItems: 8
                     type: array
                     x-kubernetes-list-map-keys:
@@ -697,7 +722,7 @@ spec:
                   description: One aspect of the service's state.
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled, ScalingActive, MixedWeights or Published.
+                      description: Ready, Reconciling, Stalled, ScalingActive, ScalingLimited, MixedWeights or Published.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -779,6 +804,9 @@ spec:
                       default: false
                       description: Whether it has ever had a ready pod.
                       type: boolean
+                    capacity:
+                      type: number
+                      description: The requests per second that one of its replicas can serve within the objective, as measured.
                     weights:
                       description: 'What its pods loaded: a commit of the Hub, or a digest of the files. There should be only
                         one.'
@@ -874,6 +902,43 @@ spec:
                   lowPeak:
                     type: integer
                     description: The most replicas needed since then.
+                  isCapped:
+                    default: false
+                    description: Whether the load calls for more than maxReplicas.
+                    type: boolean
+                  learned:
+                    description: What scaling has learned of the traffic. It is written only when it has changed much, or
+                      the count has.
+                    properties:
+                      since:
+                        description: When learning began.
+                        format: date-time
+                        type: string
+                      coldStartSeconds:
+                        type: number
+                        description: How long a pod takes from being placed to being ready.
+                      efficiency:
+                        default: 1
+                        description: The part of a replica's full speed that it can keep up within the objective.
+                        type: number
+                      peakRate:
+                        default: 0
+                        description: The worst burst so far, in requests per second.
+                        type: number
+                      forecast:
+                        type: string
+                        description: The forecast of the request rate that has done best.
+                      headroom:
+                        default: 1
+                        description: What that forecast is multiplied by.
+                        type: number
+                      followsSurges:
+                        default: false
+                        description: Whether a sudden rise is taken to go on.
+                        type: boolean
+                    required:
+                    - since
+                    type: object
                 required:
                 - replicas
                 - reason

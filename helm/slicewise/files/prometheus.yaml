@@ -28,3 +28,26 @@ scrape_configs:
       - source_labels: [__name__, namespace]
         regex: slicewise_router_.*;(.*)
         target_label: model_namespace
+  # As NVIDIA's GPU Operator labels it, and as the exporter's own chart does. Its labels name the GPU's user.
+  - job_name: dcgm-exporter
+    honor_labels: true
+    kubernetes_sd_configs:
+      {{- range list "app=nvidia-dcgm-exporter" "app.kubernetes.io/name=dcgm-exporter" }}
+      - role: pod
+        api_server: https://kubernetes.default.svc
+        authorization:
+          credentials_file: {{ $account }}/token
+        tls_config:
+          ca_file: {{ $account }}/ca.crt
+        selectors:
+          - role: pod
+            label: {{ . }}
+      {{- end }}
+    relabel_configs:
+      - source_labels: [__meta_kubernetes_pod_container_port_number, __meta_kubernetes_pod_phase]
+        regex: 9400;Running
+        action: keep
+    metric_relabel_configs:
+      - source_labels: [__name__]
+        regex: DCGM_.*
+        action: keep

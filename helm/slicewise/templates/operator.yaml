@@ -32,6 +32,16 @@ spec:
             - {{ printf "--router-resources=%s" (toJson .Values.router.resources) | quote }}
             - --router-port={{ .Values.router.port }}
             - --prometheus-url={{ .Values.prometheus.url | default (printf "http://slicewise-prometheus.%s.svc:9490" .Release.Namespace) }}
+            {{- if .Values.prometheus.tokenSecret }}
+            - --prometheus-token-file=/etc/slicewise/tokenSecret/token
+            {{- end }}
+            {{- if .Values.prometheus.caSecret }}
+            - --prometheus-ca-file=/etc/slicewise/caSecret/ca.crt
+            {{- end }}
+            {{- with .Values.prometheus.tenant }}
+            - {{ printf "--prometheus-tenant=%v" . | quote }}
+            - --prometheus-tenant-header={{ $.Values.prometheus.tenantHeader }}
+            {{- end }}
             - --scrape-interval={{ include "slicewise.scrapeInterval" . }}
             {{- if not .Values.router.accessLog }}
             - --no-router-access-log
@@ -65,3 +75,14 @@ spec:
             timeoutSeconds: 5
           resources: {{ toJson .Values.operator.resources }}
           {{- include "slicewise.containerSettings" . | nindent 10 }}
+      {{- $secrets := pick .Values.prometheus "tokenSecret" "caSecret" }}
+      {{- if compact (values $secrets) }}
+          volumeMounts:
+            {{- range $kind, $name := $secrets }}{{ if $name }}
+            - {name: {{ lower $kind }}, mountPath: /etc/slicewise/{{ $kind }}, readOnly: true}
+            {{- end }}{{ end }}
+      volumes:
+        {{- range $kind, $name := $secrets }}{{ if $name }}
+        - {name: {{ lower $kind }}, secret: {secretName: {{ quote $name }}}}
+        {{- end }}{{ end }}
+      {{- end }}

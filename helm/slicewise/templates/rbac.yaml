@@ -18,7 +18,7 @@ rules:
   - apiGroups: [""]
     resources: [pods, nodes]
     verbs: [list, watch]
-  # To label pods with their node's zone.
+  # To label pods with their node's zone, and to say which a scale-down should take.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# About what the event loop spends on a request besides decoding and encoding it.
+_OVERHEAD_SECONDS = 5e-5
+
 Reply = TypeVar("Reply")
 Decoded = tuple[Tensors, Parameters, Callable[[Answer], Reply]]
 """The inputs, their parameters, and how to encode the answer."""
@@ -27,19 +30,21 @@ async def exchange(
     headers: Headers,
     timeout_seconds: float | None,
     tracing: "Tracing | None",
-) -> tuple[Reply, bool]:
-    """The reply, and whether it may be cached. Raises only RequestError. Timed and counted however it ends."""
+) -> tuple[Reply, bool, bytes]:
+    """The reply, whether it may be cached, and its Server-Timing. Raises only RequestError, and counts any end."""
     metrics, started, status = model.metrics, monotonic(), 499  # As nginx counts a client that left.
     trace = tracing.begin(model.name, headers) if tracing else None
     model.aim_for(seconds(headers.get(OBJECTIVE_HEADER)))
     try:
         inputs, parameters, encode = decode()
-        metrics.decode.observe(monotonic() - started)
+        metrics.decode.observe(decoding := monotonic() - started)
         answer = await model.infer(inputs, parameters, timeout_seconds, trace.add_batch if trace else None)
         answered = monotonic()
         reply, status = encode(answer), 200
-        metrics.encode.observe(monotonic() - answered)
-        return reply, answer.is_cacheable
+        metrics.encode.observe(encoding := monotonic() - answered)
+        on_the_loop, usage = decoding + encoding + _OVERHEAD_SECONDS, answer.usage
+        alone, work = usage.alone + on_the_loop, max(usage.work, on_the_loop)
+        return reply, answer.is_cacheable, b"alone;dur=%.3f, work;dur=%.3f" % (1000 * alone, 1000 * work)
     except RequestError as error:
         status = error.status
         if status == 500:

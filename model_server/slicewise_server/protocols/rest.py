@@ -68,9 +68,10 @@ class Routes:
         try:
             if request.method == b"POST" and (decode := self._posts.get(path)):
                 headers = request.headers
-                response, is_cacheable = await exchange(
+                response, is_cacheable, timing = await exchange(
                     model, partial(decode, model, request), headers, seconds(headers.get(TIMEOUT_HEADER)), self._tracing
                 )
+                response.headers += b"Server-Timing: %b\r\n" % timing
                 if not is_cacheable:
                     response.headers += b"Cache-Control: no-store\r\n"
                 return response

@@ -96,9 +96,10 @@ class Service:
         context.add_done_callback(self._landed)
         # Only the values of names that end in -bin are bytes.
         headers = {name.encode(): value.encode() for name, value in context.invocation_metadata() if type(value) is str}
-        fields, is_cacheable = await exchange(
+        fields, is_cacheable, timing = await exchange(
             self.model, lambda: _decode(request), headers, context.time_remaining() or None, self.tracing
         )
+        context.set_trailing_metadata((("server-timing", timing.decode()),))
         if not is_cacheable:
             await context.send_initial_metadata(_NO_STORE)
         return fields

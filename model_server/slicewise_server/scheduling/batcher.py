@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 _HORIZON = 1024
 # CUDA graphs are recorded on a shape's second run, and replayed from the third.
 _WARM_UP_RUNS = 3
+# With no objective, a replica's capacity is reckoned in batches that take no longer than this.
+_PROMPT_SECONDS = 0.125
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,12 +42,23 @@ Watcher = Callable[[BatchRecord], None]
 """Is told once of each batch that held rows of its request."""
 
 
+@dataclass(slots=True)
+class Usage:
+    """One request's cost in seconds, by which its service is scaled."""
+
+    alone: float = 0
+    """What it would have taken with no company and no queue."""
+    work: float = 0
+    """Its share of the model's time, had its batches been as large as they may be."""
+
+
 @dataclass(eq=False, slots=True)
 class _Job:
     piece: Piece
     result: asyncio.Future[Any]
     arrived: float
     watcher: Watcher | None
+    usage: Usage
 
 
 class Batcher:
@@ -79,9 +92,11 @@ class Batcher:
             else:
                 self._cost.observe(size, seconds)
 
-    async def submit(self, pieces: Sequence[Piece], watcher: Watcher | None = None) -> list[Any]:
+    async def submit(
+        self, pieces: Sequence[Piece], watcher: Watcher | None = None, usage: Usage | None = None
+    ) -> list[Any]:
         loop, now = asyncio.get_running_loop(), monotonic()
-        jobs = [_Job(piece, loop.create_future(), now, watcher) for piece in pieces]
+        jobs = [_Job(piece, loop.create_future(), now, watcher, usage or Usage()) for piece in pieces]
         for job in jobs:
             self._queue[job] = None
             self._queued_rows += job.piece.rows
@@ -149,6 +164,7 @@ class Batcher:
             return
         self._report(batch, size, failed=False)
         self._learn(sum([piece.rows for piece in pieces]), size, seconds)
+        self._charge(batch, size, seconds)
         for job, result in zip(batch, results, strict=True):
             if not job.result.done():
                 job.result.set_result(result)
@@ -168,6 +184,19 @@ class Batcher:
         # Only batches from a backlog show how fast a backlog drains.
         if self._queued_rows:
             self.seconds_per_row += 0.1 * (seconds / rows - self.seconds_per_row)
+
+    def _charge(self, batch: list[_Job], size: int, seconds: float) -> None:
+        cost, ceilings, rows, units = self._cost, self.ceilings, 0, 0
+        own: dict[int, tuple[Usage, int]] = {}
+        for job in batch:
+            rows, units = rows + job.piece.rows, units + (each := job.piece.rows * job.piece.length)
+            own[id(job.usage)] = job.usage, own.get(id(job.usage), (None, 0))[1] + each
+        most_seconds = ceilings.objective / 2 if ceilings.objective else _PROMPT_SECONDS
+        most_seconds = max(most_seconds, 1.25 * cost.seconds(size / rows))
+        work = seconds * cost.saving(size, min(ceilings.size, ceilings.rows * size / rows), most_seconds)
+        for usage, each in own.values():
+            usage.alone += seconds * cost.seconds(each) / cost.seconds(size)
+            usage.work += work * each / units
 
     def _lower_ceiling(self, failed_size: int) -> None:
         self._metrics.out_of_memory += 1

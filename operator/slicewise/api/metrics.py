@@ -6,6 +6,13 @@ REQUESTS = "slicewise_router_requests_total"
 LATENCY = "slicewise_router_latency_seconds"
 OLDEST_SECONDS = "slicewise_router_oldest_request_seconds"
 BUSY_SECONDS = "slicewise_router_busy_seconds_total"
+ARRIVALS = "slicewise_router_arrivals_total"
+CROWDING = "slicewise_router_crowding_total"
+MISSED = "slicewise_router_missed_requests_total"
+TOO_SLOW = "slicewise_router_too_slow_requests_total"
+WAITED_SECONDS = "slicewise_router_waited_seconds_total"
+WORK_SECONDS = "slicewise_router_work_seconds_total"
+ALONE_SECONDS = "slicewise_router_alone_seconds_total"
 SPARED = "slicewise_router_spared_requests_total"
 RETRIES = "slicewise_router_retries_total"
 EJECTED = "slicewise_router_ejected_pods"
@@ -19,6 +26,19 @@ OUTCOME = "outcome"
 
 # From 1 ms to 71 s in steps of 25%: fine enough to tell a slower canary from its stable.
 LATENCY_BUCKETS = tuple(float(f"{0.001 * 1.25**step:.3g}") for step in range(51))
+
+
+def allowed_wait(objective: float | None, alone: float) -> float:
+    """How long a request may wait, if it would take `alone` seconds with a replica to itself.
+
+    With no objective, or one that it could never meet, the aim is a short queue.
+    """
+    return objective - alone if objective and alone < objective else max(0.25, 2 * alone)
+
+
+def slot_seconds(objective: float | None) -> float:
+    """Requests that arrive within this time of each other compete for the same replicas."""
+    return min(max(objective or 0.25, 0.05), 1)
 
 
 class Outcome(StrEnum):

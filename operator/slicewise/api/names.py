@@ -30,6 +30,7 @@ CACHE_HEADER = "Slicewise-Cache"
 GATEWAY_HEADER = "Slicewise-Gateway"
 REQUEST_ID_HEADER = "X-Request-Id"
 STATE_PATH = "/slicewise/state"
+BACKLOG_PATH = f"{STATE_PATH}/-/backlog"
 GRPC_SERVICE = "inference.GRPCInferenceService"
 
 MAX_TIMEOUT_SECONDS = 600

@@ -16,18 +16,35 @@ class Slo(Struct):
     """The latency objective. Changing it restarts no pod."""
 
     latency: Duration
-    """Batches are kept short enough for a request to be answered within this."""
+    """Replicas are added, and batches kept short, for requests to be answered within this."""
     percentile: Annotated[Number, Field(ge=50, le=99.99)] = _DEFAULT_PERCENTILE
-    """The percentile of latency at which a canary is compared with stable."""
+    """The percent of requests that must be. Canaries' latency is compared at it too."""
 
 
 class ScalingMetric(Struct):
     """A measure of load, and how much of it one replica should carry."""
 
-    type: Literal["Concurrency", "RequestRate"]
-    """Concurrency is the mean number of requests in flight; RequestRate is requests per second."""
+    type: Literal["Concurrency", "RequestRate", "QueueLength", "GPUUtilization", "GPUMemory", "Query"]
+    """Requests in flight, per second or waiting; the percent of a GPU's time or memory; or your own query."""
     target: Annotated[Number, Field(gt=0)]
     """The value per replica."""
+    query: Annotated[Text, Field(min_length=1, max_length=2000)] | None = None
+    """For Query: PromQL, whose results are added up. It sees only series with this namespace's label."""
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "has(self.query) == (self.type == 'Query')",
+            lambda self: (self.query is not None) == (self.type == "Query"),
+            "the type Query needs a query, and no other type takes one",
+            field="query",
+        ),
+        Rule(
+            "!self.type.startsWith('GPU') || self.target <= 100",
+            lambda self: not self.type.startswith("GPU") or self.target <= 100,
+            "must be a percent, at most 100",
+            field="target",
+        ),
+    )
 
     @property
     def key(self) -> str:
@@ -37,16 +54,18 @@ class ScalingMetric(Struct):
 class Scaling(Struct):
     """Automatic scaling, from Prometheus. It applies while spec.replicas is not set."""
 
-    min_replicas: Annotated[Count, Field(ge=1, le=1000)] = 1
-    """The fewest replicas."""
+    min_replicas: Annotated[Count, Field(ge=0, le=1000)] = 1
+    """The fewest replicas. With 0 an idle service sleeps, and a request wakes it."""
     max_replicas: Annotated[Count, Field(ge=1, le=1000)] | None = None
     """The most replicas. By default 10, or minReplicas if that is higher."""
-    scale_down_after: Duration = "5m"
-    """How long load must stay low before replicas are removed."""
+    idle_after: Duration = "5m"
+    """With minReplicas 0, how long there must be no request before the last replica goes."""
+    scale_down_after: Duration | None = None
+    """How long load must stay low before replicas go. By default this is learned or, with metrics, 5m."""
     metrics: Annotated[list[ScalingMetric], AfterValidator(distinct)] = Field(
         default_factory=list, max_length=8, json_schema_extra=keyed_by("type")
     )
-    """What to scale on; the highest count wins. By default, a Concurrency of 8."""
+    """Targets of your own; the highest count wins. With slo they add to it. With neither, queues are kept short."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
@@ -147,6 +166,10 @@ class Spec(Template):
     @property
     def variants(self) -> list[Variant]:
         return self.experiment.variants if self.experiment else []
+
+    @property
+    def may_sleep(self) -> bool:
+        return self.replicas is None and self.scaling.min_replicas == 0
 
     @property
     def percentile(self) -> float:

@@ -14,6 +14,7 @@ class ConditionType(StrEnum):
     RECONCILING = "Reconciling"
     STALLED = "Stalled"
     SCALING_ACTIVE = "ScalingActive"
+    SCALING_LIMITED = "ScalingLimited"
     MIXED_WEIGHTS = "MixedWeights"
     PUBLISHED = "Published"
 
@@ -39,7 +40,7 @@ class Condition(Struct):
     """One aspect of the service's state."""
 
     type: str
-    """Ready, Reconciling, Stalled, ScalingActive, MixedWeights or Published."""
+    """Ready, Reconciling, Stalled, ScalingActive, ScalingLimited, MixedWeights or Published."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -69,6 +70,8 @@ class Revision(Struct):
     """How many of them are ready."""
     has_served: bool = False
     """Whether it has ever had a ready pod."""
+    capacity: float | None = None
+    """The requests per second that one of its replicas can serve within the objective, as measured."""
     weights: list[str] = Field(default_factory=list)
     """What its pods loaded: a commit of the Hub, or a digest of the files. There should be only one."""
     image: str
@@ -107,6 +110,25 @@ class RolloutStatus(Struct):
     """How many steps the canary has passed."""
 
 
+class Learned(Struct):
+    """What scaling has learned of the traffic. It is written only when it has changed much, or the count has."""
+
+    since: datetime
+    """When learning began."""
+    cold_start_seconds: float | None = None
+    """How long a pod takes from being placed to being ready."""
+    efficiency: float = 1
+    """The part of a replica's full speed that it can keep up within the objective."""
+    peak_rate: float = 0
+    """The worst burst so far, in requests per second."""
+    forecast: str | None = None
+    """The forecast of the request rate that has done best."""
+    headroom: float = 1
+    """What that forecast is multiplied by."""
+    follows_surges: bool = False
+    """Whether a sudden rise is taken to go on."""
+
+
 class ScalingStatus(Struct):
     """The latest scaling decision."""
 
@@ -118,6 +140,9 @@ class ScalingStatus(Struct):
     """Since when fewer replicas would have done."""
     low_peak: int | None = None
     """The most replicas needed since then."""
+    is_capped: bool = False
+    """Whether the load calls for more than maxReplicas."""
+    learned: Learned | None = None
 
 
 class Status(Struct):

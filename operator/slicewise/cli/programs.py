@@ -40,7 +40,11 @@ def operator(
     server_image: Annotated[str, typer.Option(help="The model server's image, for new revisions.")],
     router_image: Annotated[str, typer.Option(help="The routers' image.")],
     prometheus_url: Annotated[str, typer.Option(help="The Prometheus that scrapes the routers.")],
-    scrape_interval: Annotated[str, typer.Option(help="How often it does so.")] = "30s",
+    prometheus_token_file: Annotated[Path | None, typer.Option(help="A bearer token for it.")] = None,
+    prometheus_ca_file: Annotated[Path | None, typer.Option(help="The CA of its certificate.")] = None,
+    prometheus_tenant: Annotated[str | None, typer.Option(help="The tenant, for Mimir or Thanos.")] = None,
+    prometheus_tenant_header: Annotated[str, typer.Option(help="The header that names it.")] = "X-Scope-OrgID",
+    scrape_interval: Annotated[str, typer.Option(help="How often Prometheus scrapes the routers.")] = "30s",
     namespace: Annotated[str, typer.Option(help="Where the leader's Lease is kept.")] = "slicewise-system",
     router_replicas: Annotated[int, typer.Option(min=1, help="The fewest router pods per namespace.")] = 2,
     router_max_replicas: Annotated[int, typer.Option(min=1, help="The most, under load.")] = 10,
@@ -57,6 +61,7 @@ def operator(
 ) -> None:
     """Run the operator."""
     from slicewise.api.schema import duration
+    from slicewise.clients.prometheus import Access
     from slicewise.controller import main
     from slicewise.controller.settings import Settings
     from slicewise.manifests.router import RouterSettings
@@ -80,7 +85,8 @@ def operator(
         tracing_ratio=tracing_ratio,
         model_peers=network_policy,
     )
-    _run(main.run(Settings(namespace, _listening(host), port, server_image, prometheus_url, seconds, routers)))
+    access = Access(prometheus_token_file, prometheus_ca_file, prometheus_tenant, prometheus_tenant_header)
+    _run(main.run(Settings(namespace, _listening(host), port, server_image, prometheus_url, access, seconds, routers)))
 
 
 def router(

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from slicewise.api import names
 from slicewise.api.schema import Json
 
 _TIMEOUT = aiohttp.ClientTimeout(total=2)
-_MOST_BYTES = 2**14
+_LONG_TIMEOUT = aiohttp.ClientTimeout(total=20, connect=2)
+_MOST_BYTES = 2**18
 PHASES = ("Downloading", "Loading", "Warming", "Ready")
 
 
@@ -41,6 +43,13 @@ class Pods:
             return None
         return frozenset(str(name) for answer in answers for name in answer["revisions"])
 
+    async def work_in_flight(self, routers: Iterable[str], model: str) -> Counter[str]:
+        return sum((_counts(answer.get("pods")) for answer in await self._ask_routers(routers, model)), Counter[str]())
+
+    async def backlogs(self, router: str, *, may_wait: bool) -> dict[str, int]:
+        """By model. If it may, the router keeps the answer back for a while until there is a backlog."""
+        return _counts(await self._ask(router + names.BACKLOG_PATH + ("?wait" if may_wait else ""), _LONG_TIMEOUT))
+
     async def server_state(self, url: str) -> ServerState | None:
         answer = await self._ask(url + names.STATE_PATH)
         if answer.get("phase") not in PHASES:
@@ -51,11 +60,16 @@ class Pods:
     async def _ask_routers(self, routers: Iterable[str], model: str) -> list[Json]:
         return await asyncio.gather(*(self._ask(f"{url}{names.STATE_PATH}/{model}") for url in routers))
 
-    async def _ask(self, url: str) -> Json:
+    async def _ask(self, url: str, patience: aiohttp.ClientTimeout = _TIMEOUT) -> Json:
         try:
-            async with self._session.get(url, timeout=_TIMEOUT, allow_redirects=False) as response:
+            async with self._session.get(url, timeout=patience, allow_redirects=False) as response:
                 if response.status != 200 or not 0 < (response.content_length or 0) <= _MOST_BYTES:
                     return {}
                 return dict(json.loads(await response.content.readexactly(response.content_length or 0)))
         except (aiohttp.ClientError, TimeoutError, EOFError, TypeError, ValueError, RecursionError):
             return {}
+
+
+def _counts(answer: object) -> Counter[str]:
+    entries = answer.items() if isinstance(answer, dict) else ()
+    return Counter({name: min(count, 10**6) for name, count in entries if type(count) is int and count > 0})

@@ -3,7 +3,9 @@
 import asyncio
 import math
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import requests
 from prometheus_api_client import PrometheusApiClientException, PrometheusConnect
@@ -18,10 +20,44 @@ class Sample(NamedTuple):
 class PrometheusError(Exception):
     """Its text stays the same for as long as the fault does, so it can go into a status."""
 
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the query is at fault, and not the server."""
+        return str(self).endswith((" 400", " 422"))
+
+
+@dataclass(frozen=True)
+class Access:
+    """What Thanos, Mimir or a proxy may ask for. Both files are read anew, so that they can be rotated."""
+
+    token_file: Path | None = None
+    ca_file: Path | None = None
+    tenant: str | None = None
+    tenant_header: str = "X-Scope-OrgID"
+
+
+class _Session(requests.Session):
+    def __init__(self, access: Access) -> None:
+        super().__init__()
+        self._access = access
+        self.verify = str(access.ca_file) if access.ca_file else True
+
+    def request(self, *arguments: Any, **options: Any) -> requests.Response:
+        access = self._access
+        headers = {access.tenant_header: access.tenant} if access.tenant else {}
+        if access.token_file:
+            headers["Authorization"] = f"Bearer {access.token_file.read_text().strip()}"
+        # The library would put the query into the URL even of a POST, and proxies limit URLs.
+        options.update(headers=headers, params=None, data=options["params"])
+        return super().request(*arguments, **options)
+
 
 class Prometheus:
-    def __init__(self, url: str, timeout: int = 5) -> None:
-        self._connection = PrometheusConnect(url.rstrip("/"), retry=Retry(total=0), timeout=timeout)
+    def __init__(self, url: str, access: Access | None = None, timeout: int = 5) -> None:
+        session = _Session(access or Access())
+        self._connection = PrometheusConnect(
+            url.rstrip("/"), retry=Retry(total=0), session=session, timeout=timeout, method="POST"
+        )
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="prometheus")
 
     async def query(self, promql: str) -> list[Sample]:
@@ -39,6 +75,10 @@ class Prometheus:
             raise PrometheusError(f"Prometheus answered with {str(error).partition(' (')[0]}") from error
         except (KeyError, TypeError, ValueError) as error:
             raise PrometheusError("the reply from Prometheus is not a query result") from error
+        except requests.exceptions.SSLError as error:
+            raise PrometheusError("the certificate of Prometheus is not trusted; see prometheus.caSecret") from error
         except requests.RequestException as error:
             raise PrometheusError("Prometheus cannot be reached, or does not answer in time") from error
+        except OSError as error:
+            raise PrometheusError(f"cannot read the credentials for Prometheus: {error}") from error
         return [sample for sample in samples if math.isfinite(sample.value)]

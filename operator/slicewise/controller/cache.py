@@ -71,9 +71,9 @@ class Cache:
         newest = max(_version(known) if known else 0, self._deleted[kind].get(body["metadata"]["uid"], 0))
         if _version(body) <= newest:
             return
-        if known:
-            self._forget(kind, known)
         concern = _concern(kind, body)
+        if known and _concern(kind, known) != concern:
+            self._forget(kind, known)
         self._objects[kind][key] = self._groups.setdefault((kind, concern), {})[key.name] = _slim(kind, body)
         self._changed(kind, concern)
 

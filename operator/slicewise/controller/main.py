@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Iterator
 from contextlib import AsyncExitStack, closing
 from datetime import UTC, datetime
 
@@ -19,9 +18,11 @@ from slicewise.clients.lease import Lease
 from slicewise.clients.pods import Pods
 from slicewise.clients.prometheus import Prometheus
 from slicewise.controller import watches
+from slicewise.controller.backlogs import Backlogs
 from slicewise.controller.cache import CLUSTER, Cache, router_key
 from slicewise.controller.front import Front
-from slicewise.controller.measurements import Measurements, Step
+from slicewise.controller.learners import Learners
+from slicewise.controller.measurements import Measurements, Wanted
 from slicewise.controller.observe import Observer
 from slicewise.controller.queue import WorkQueue
 from slicewise.controller.reconcile import Reconciler
@@ -45,6 +46,8 @@ class Operator:
         self._queue = WorkQueue()
         self._cache = Cache(self._changed)
         self._measurements = Measurements(prometheus, settings.scrape_seconds)
+        self._backlogs = Backlogs(pods, self._queue.add)
+        self._learners = Learners()
         self._last_tick: float | None = None
 
     async def health(self, _: web.Request) -> web.Response:
@@ -61,6 +64,8 @@ class Operator:
             self._pods,
             self._servers,
             self._measurements,
+            self._backlogs,
+            self._learners,
             datetime.now(UTC),
         )
         writer = Writer(self._kubernetes, self._cache)
@@ -76,6 +81,7 @@ class Operator:
             await watches.watch(self._kubernetes, self._cache)
             for task in tasks:
                 task.cancel()
+            self._backlogs.close()
 
     def _changed(self, kind: Kind, key: Key) -> None:
         if key == CLUSTER:
@@ -84,18 +90,23 @@ class Operator:
         if kind == INFERENCE_SERVICES:
             self._queue.add(router_key(key.namespace))
         elif key == router_key(key.namespace):
+            self._backlogs.follow(key.namespace, self._cache.concerning(PODS, key))
             for service in self._cache.keys(INFERENCE_SERVICES, key.namespace):
                 self._queue.add(service)
 
     async def _tick_for_ever(self) -> None:
         while True:
-            await asyncio.sleep(min(self._settings.scrape_seconds, _LONGEST_TICK_SECONDS))
+            # By the clock, so that no scrape falls between two ticks.
+            period = min(self._settings.scrape_seconds, _LONGEST_TICK_SECONDS)
+            await asyncio.sleep(period - (time.monotonic() + 0.01) % period + 0.01)
             await self._tick()
 
     async def _tick(self) -> None:
         services = list(self._cache.keys(INFERENCE_SERVICES))
+        bodies = [body for key in services if (body := self._cache.get(INFERENCE_SERVICES, key))]
+        self._learners.keep_only(services)
         await asyncio.gather(
-            self._measurements.refresh(self._steps_in_progress(), datetime.now(UTC)),
+            self._measurements.refresh(Wanted.by(bodies), datetime.now(UTC)),
             self._servers.refresh(pod for key in services for pod in self._cache.concerning(PODS, key)),
         )
         if any(self._cache.keys(HTTP_ROUTES)):
@@ -104,18 +115,12 @@ class Operator:
             self._queue.add(key)
         self._last_tick = time.monotonic()
 
-    def _steps_in_progress(self) -> Iterator[Step]:
-        for key in self._cache.keys(INFERENCE_SERVICES):
-            status = (self._cache.get(INFERENCE_SERVICES, key) or {}).get("status", {})
-            if since := status.get("rollout", {}).get("stepStartedAt"):
-                yield key, datetime.fromisoformat(since)
-
 
 async def run(settings: Settings) -> None:
     async with AsyncExitStack() as stack:
         kubernetes = await stack.enter_async_context(Kubernetes.connect())
-        prometheus = stack.enter_context(closing(Prometheus(settings.prometheus_url)))
-        pods = Pods(await stack.enter_async_context(aiohttp.ClientSession()))
+        prometheus = stack.enter_context(closing(Prometheus(settings.prometheus_url, settings.prometheus_access)))
+        pods = Pods(await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))))
         operator = Operator(settings, kubernetes, prometheus, pods)
 
         app = web.Application()

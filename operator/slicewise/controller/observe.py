@@ -11,7 +11,9 @@ from slicewise.api.service import InferenceService, Key
 from slicewise.api.template import Template
 from slicewise.clients.kubernetes import DEPLOYMENTS, EVENTS, NODES, PODS, SERVICES, Kubernetes
 from slicewise.clients.pods import Pods
+from slicewise.controller.backlogs import Backlogs
 from slicewise.controller.cache import CLUSTER, Cache, router_key
+from slicewise.controller.learners import Learners
 from slicewise.controller.measurements import Measurements
 from slicewise.controller.servers import Servers
 from slicewise.controller.settings import Settings
@@ -28,6 +30,8 @@ class Observer:
     pods: Pods
     servers: Servers
     measurements: Measurements
+    backlogs: Backlogs
+    learners: Learners
     started: datetime
 
     async def observe(self, service: InferenceService, now: datetime) -> Observed:
@@ -37,7 +41,8 @@ class Observer:
         for revision in status.revisions:
             if revision.name in workloads:
                 workloads[revision.name] = self._with_gpu_cause(workloads[revision.name], revision.template)
-        return Observed(
+        ready_pods = [Key.of(pod) for pod in self.cache.concerning(PODS, key) if is_serving(pod)]
+        observed = Observed(
             default_image=self.settings.server_image,
             watching_since=self.started,
             router=(await self._workloads(router_key(key.namespace), now)).get(names.ROUTER_NAME, Workload()),
@@ -48,7 +53,14 @@ class Observer:
             routed=await self._routed(key) if status.draining else Unknown("not asked"),
             tracing_endpoint=self.settings.router.tracing_endpoint,
             key_problem=await self._key_problem(key, service.spec.traffic.api_key_secret_name),
+            readings=self.measurements.readings(key, ready_pods) if service.spec.scaling.metrics else {},
+            backlog=self.backlogs.of(key),
         )
+        return replace(observed, advice=self.learners.advise(service, observed, self.measurements.taken, now))
+
+    async def work_in_flight(self, key: Key) -> Mapping[str, int]:
+        """By pod, as the routers count it."""
+        return await self.pods.work_in_flight(self._serving_routers(key.namespace), key.name)
 
     def offered(self) -> dict[str, int]:
         return gpus.offers(self.cache.concerning(NODES, CLUSTER))
@@ -90,9 +102,13 @@ class Observer:
         """The operator cannot read Secrets, so it asks those who have them mounted."""
         if secret is None:
             return None
-        routers = filter(is_serving, self.cache.concerning(PODS, router_key(key.namespace)))
-        urls = filter(None, (pod_url(pod, names.ROUTER_PORT) for pod in routers))
-        return front.key_problem(secret, await self.pods.has_keys(urls, key.name, secret))
+        return front.key_problem(
+            secret, await self.pods.has_keys(self._serving_routers(key.namespace), key.name, secret)
+        )
+
+    def _serving_routers(self, namespace: str) -> list[str]:
+        routers = filter(is_serving, self.cache.concerning(PODS, router_key(namespace)))
+        return [url for pod in routers if (url := pod_url(pod, names.ROUTER_PORT))]
 
     async def _routed(self, key: Key) -> frozenset[str] | Unknown:
         # A router that is shutting down is not Ready, but may still have requests in flight.

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pydantic import ValidationError
 
 from slicewise.api import names
-from slicewise.api.pods import is_leaving
+from slicewise.api.pods import is_leaving, is_serving
 from slicewise.api.schema import Json
 from slicewise.api.service import InferenceService, Key
 from slicewise.api.status import Revision, Status
@@ -21,6 +21,8 @@ from slicewise.manifests import model
 from slicewise.policy import conditions, gpus
 from slicewise.policy.observed import Problem
 from slicewise.policy.plan import plan
+
+_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 
 @dataclass(frozen=True)
@@ -64,14 +66,23 @@ class Reconciler:
             await self.writer.delete(DEPLOYMENTS, Key(service.metadata.namespace, name))
 
     async def _deploy(self, service: InferenceService, revision: Revision) -> Problem | None:
-        is_new = self.cache.get(DEPLOYMENTS, Key(service.metadata.namespace, revision.name)) is None
-        if is_new and (problem := gpus.refusal(Template.model_validate(revision.template), self.observer.offered())):
+        live = self.cache.get(DEPLOYMENTS, Key(service.metadata.namespace, revision.name))
+        if live and 0 < revision.replicas < live["spec"]["replicas"]:
+            await self._price_pods(service.key, revision)
+        if not live and (problem := gpus.refusal(Template.model_validate(revision.template), self.observer.offered())):
             return problem
         try:
             await self.writer.ensure(model.deployment(service.metadata, revision))
         except ApiError as error:
             return refusal(error, "its Deployment")
         return None
+
+    async def _price_pods(self, key: Key, revision: Revision) -> None:
+        """A ReplicaSet that shrinks deletes its cheapest pods, so the busy ones are made dear."""
+        work = await self.observer.work_in_flight(key)
+        for pod in filter(is_serving, self.cache.concerning(PODS, key)):
+            if pod["metadata"]["labels"].get(names.REVISION_LABEL) == revision.name:
+                await self.writer.mark(pod, "annotations", _DELETION_COST, str(work.get(pod["metadata"]["name"], 0)))
 
     async def _label_zones(self, key: Key) -> None:
         """Routers prefer pods in their own zone, and may not read nodes."""

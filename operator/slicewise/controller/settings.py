@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from slicewise.clients.prometheus import Access
 from slicewise.manifests.router import RouterSettings
 
 
@@ -12,5 +13,6 @@ class Settings:
     port: int
     server_image: str
     prometheus_url: str
+    prometheus_access: Access
     scrape_seconds: float
     router: RouterSettings

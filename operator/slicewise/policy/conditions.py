@@ -4,8 +4,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from slicewise.api.service import InferenceService
-from slicewise.api.status import Condition, ConditionType, Phase, Role, Status
+from slicewise.api.status import Condition, ConditionType, Phase, Revision, Role, Status
 from slicewise.policy.observed import Observed, Severity, Unknown
+from slicewise.policy.scaling import decision, targets
 
 
 class _Cause(NamedTuple):
@@ -20,16 +21,19 @@ def summarise(service: InferenceService, status: Status, observed: Observed, now
     stall = next((cause for cause in causes if cause.stalls), None)
     work = None if stall else next(iter(causes), None)
     idle = not any(revision.replicas for revision in status.revisions)
-    settled = _Cause("ScaledToZero", "spec.replicas is 0") if idle else _Cause("Serving", "every replica is ready")
+    why_idle = "a request will wake it" if service.spec.may_sleep else "spec.replicas is 0"
+    settled = _Cause("ScaledToZero", why_idle) if idle else _Cause("Serving", "every replica is ready")
     findings = {
         ConditionType.READY: (
-            (idle or _answers(status, observed)) and not observed.key_problem,
+            _answers(service, status, observed) and not observed.key_problem,
             stall or work or settled,
         ),
         ConditionType.RECONCILING: (work is not None, work or stall or settled),
         ConditionType.STALLED: (stall is not None, stall or work or settled),
         ConditionType.SCALING_ACTIVE: _scaling(service, observed),
     }
+    if status.scaling and (limit := decision.limit(service.spec, status.scaling, observed)):
+        findings[ConditionType.SCALING_LIMITED] = True, _Cause(limit.reason, limit.message)
     if service.spec.traffic.gateway:
         problem = observed.route_problem
         cause = _Cause(problem.reason, problem.message) if problem else _Cause("Accepted", "the Gateway has the route")
@@ -68,10 +72,18 @@ def _conditions(
     ]
 
 
-def _answers(status: Status, observed: Observed) -> bool:
+def _answers(service: InferenceService, status: Status, observed: Observed) -> bool:
     """Whether stable and every variant can be reached. A canary is not needed for that."""
+    if service.spec.replicas == 0:
+        return True
+
+    def will_wake(revision: Revision) -> bool:
+        return service.spec.may_sleep and revision.has_served and not observed.workload(revision.name).problem
+
     arms = [revision for revision in status.revisions if revision.role is not Role.CANARY]
-    served = {revision.variant for revision in arms if revision.ready_replicas}
+    served = {
+        revision.variant for revision in arms if revision.ready_replicas or not revision.replicas or will_wake(revision)
+    }
     return bool(observed.router.ready and status.url) and served == {revision.variant for revision in arms}
 
 
@@ -106,4 +118,9 @@ def _scaling(service: InferenceService, observed: Observed) -> tuple[bool, _Caus
         return False, _Cause("FixedReplicas", "spec.replicas is set; remove it to scale automatically")
     if isinstance(observed.load, Unknown):
         return False, _Cause("MetricsUnknown", f"holding the replica count: {observed.load.reason}")
+    for metric in service.spec.scaling.metrics:
+        if isinstance(value := targets.reading(metric, observed), Unknown):
+            return False, _Cause(
+                "MetricsUnknown", f"removing no replica while {metric.type} is unknown: {value.reason}"
+            )
     return True, _Cause("MetricsKnown", "scaling from Prometheus")

@@ -26,7 +26,9 @@ def examine(deployment: Json, pods: Sequence[Json], warnings: Mapping[str, str],
     if failure.get("status") == "True":
         problems.append(Problem("PodsRefused", failure.get("message", "")))
     worst = max(filter(None, problems), key=lambda problem: (problem.severity, problem.message), default=None)
-    return Workload(pods=len(present), ready=sum(map(is_serving, present)), problem=worst)
+    ready = list(filter(is_serving, present))
+    starts = tuple(filter(None, map(_start_seconds, ready)))
+    return Workload(pods=len(present), ready=len(ready), problem=worst, start_seconds=starts)
 
 
 def is_stuck(pod: Json, now: datetime) -> bool:
@@ -39,6 +41,15 @@ def is_stuck(pod: Json, now: datetime) -> bool:
 def _containers(pod: Json) -> list[Json]:
     status = pod.get("status", {})
     return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+
+def _start_seconds(pod: Json) -> float | None:
+    """None for a pod whose readiness dates from a restart or a relapse."""
+    placed, ready = (condition(pod, kind).get("lastTransitionTime") for kind in ("PodScheduled", "ContainersReady"))
+    if not (placed and ready) or any(container.get("restartCount") for container in _containers(pod)):
+        return None
+    took = datetime.fromisoformat(ready) - datetime.fromisoformat(placed)
+    return max(took.total_seconds(), 1) if took < timedelta(minutes=30) else None
 
 
 def _age(pod: Json, now: datetime) -> timedelta:

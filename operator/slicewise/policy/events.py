@@ -43,6 +43,9 @@ def _scaling(before: Status, after: Status) -> Iterator[Event]:
     was, active = (status.condition(ConditionType.SCALING_ACTIVE) for status in (before, after))
     if was and active and was.status == "True" and active.reason == "MetricsUnknown":
         yield Event(active.reason, active.message, warning=True)
+    was, limit = (status.condition(ConditionType.SCALING_LIMITED) for status in (before, after))
+    if limit and limit.reason != (was and was.reason):
+        yield Event(limit.reason, limit.message, warning=True)
 
 
 def _weights(before: Status, after: Status) -> Iterator[Event]:

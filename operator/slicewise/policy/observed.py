@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import IntEnum
 from typing import NamedTuple
+
+from slicewise.api.status import Learned
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,47 @@ class Workload:
     stage: Stage | None = None
     weights: tuple[str | None, ...] = ()
     """What each ready pod loaded; None for one that has not said."""
+    start_seconds: tuple[float, ...] = ()
+    """How long each ready pod took to get there."""
+
+
+class Work(NamedTuple):
+    """One revision's successes per second, and the seconds that they add up to in each second."""
+
+    served: float
+    work: float
+    """Of a replica's time, in full batches."""
+    alone: float
+    """Of latency, if each had had a replica to itself."""
 
 
 @dataclass(frozen=True)
 class Load:
-    """A service's recent demand, over all routers and revisions."""
+    """A service's demand, over all routers. The first three are means over some scrapes, the rest are of the last."""
 
     concurrency: float
     request_rate: float
+    waiting: float = 0
+    arrivals: float = 0
+    burst_rate: float = 0
+    """The rate of arrivals as the typical request finds it around itself."""
+    missed: float = 0
+    """Per second, those that waited too long or were refused for want of room."""
+    too_slow: float = 0
+    """Per second, those that could not have met the objective even alone."""
+    revisions: Mapping[str, Work] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What the objective calls for."""
+
+    replicas: int
+    reason: str
+    learned: Learned
+    capacities: Mapping[str, float]
+    idle_for: timedelta
+    is_hopeless: bool
 
 
 @dataclass(frozen=True)
@@ -93,6 +128,15 @@ class Observed:
     tracing_endpoint: str | None = None
     key_problem: Problem | None = None
     route_problem: Problem | None = None
+    readings: Mapping[str, float | Unknown] = field(default_factory=dict)
+    """By type, the scaling metrics that do not come from routers."""
+    backlog: int = 0
+    """Requests that routers hold for want of a pod, or have had overdue for some seconds."""
+    advice: Advice | None = None
+
+    @property
+    def ready(self) -> int:
+        return sum(workload.ready for workload in self.workloads.values())
 
     def workload(self, revision: str) -> Workload:
         return self.workloads.get(revision, Workload())

@@ -6,8 +6,9 @@ from datetime import datetime
 from slicewise.api import names
 from slicewise.api.service import InferenceService
 from slicewise.api.status import Status
-from slicewise.policy import conditions, revisions, scaling
+from slicewise.policy import conditions, revisions
 from slicewise.policy.observed import Observed
+from slicewise.policy.scaling.decision import decide
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Plan:
 
 
 def plan(service: InferenceService, observed: Observed, now: datetime) -> Plan:
-    decision = scaling.decide(service.spec, service.status.scaling, observed, now)
+    decision = decide(service.spec, service.status.scaling, observed, now)
     in_use, rollout = revisions.arrange(service, observed, decision.replicas, now)
     draining, delete = revisions.retire(service.status.draining, in_use, observed, now)
     status = Status(

@@ -1,14 +1,18 @@
 """Which revisions a service has, and each one's share of traffic and of replicas."""
 
 import math
+from collections.abc import Iterable
 from datetime import datetime, timedelta
+from operator import attrgetter
 
 from slicewise.api.service import InferenceService
 from slicewise.api.spec import Rollout, Variant
 from slicewise.api.status import Draining, Revision, Role, RolloutStatus
 from slicewise.api.template import Template
-from slicewise.policy import rollout, scaling
+from slicewise.policy import rollout
 from slicewise.policy.observed import Observed, Unknown
+from slicewise.policy.scaling.decision import is_far
+from slicewise.policy.scaling.shares import apportion, heaviness
 
 # A router that cannot be asked must not pin a revision's GPUs for ever. Its pods still finish what they have.
 _DRAIN_LIMIT = timedelta(minutes=3)
@@ -19,15 +23,16 @@ def arrange(
 ) -> tuple[list[Revision], RolloutStatus | None]:
     spec = service.spec
     percents = [variant.percent for variant in spec.variants]
-    _, *counts = scaling.apportion(replicas, [100 - sum(percents), *percents])
+    _, *counts = apportion(
+        replicas, [100 - sum(percents), *_loads(service, map(attrgetter("name", "percent"), spec.variants))]
+    )
     variants = [
         revision
         for variant, count in zip(spec.variants, counts, strict=True)
         for revision in _variant(service, variant, count, observed)
     ]
-    taken = [revision.percent for revision in variants]
-    rest = 100 - sum(taken)
-    own = scaling.apportion(replicas, [rest, *taken])[0]
+    rest = 100 - sum(revision.percent for revision in variants)
+    own = apportion(replicas, [rest, *_loads(service, map(attrgetter("variant", "percent"), variants))])[0]
     # Where the variants leave too little traffic to share with a canary, there is nothing to judge it by.
     rules = spec if rest > 1 else spec.model_copy(update={"rollout": Rollout(strategy="Immediate")})
     wanted = _wanted(service, spec.template(), None, observed)
@@ -39,6 +44,12 @@ def arrange(
     if track.canary:
         revisions.append(_placed(track.canary, Role.CANARY, share, track.canary_replicas, observed))
     return revisions + variants, track.rollout
+
+
+def _loads(service: InferenceService, percents: Iterable[tuple[str, int]]) -> list[float]:
+    """Each variant's percent of the traffic, weighed by how much more or less work its model is than stable's."""
+    known = {each.variant: each.capacity for each in service.status.revisions if each.role is not Role.CANARY}
+    return [percent * heaviness(known.get(name), known.get(None)) for name, percent in percents]
 
 
 def _wanted(service: InferenceService, template: Template, variant: str | None, observed: Observed) -> Revision:
@@ -72,7 +83,9 @@ def _placed(revision: Revision, role: Role, percent: int, replicas: int, observe
     workload = observed.workload(revision.name)
     # While some pod has not said what it loaded, what was known before still stands.
     remembered = revision.weights if None in workload.weights or not workload.weights else []
+    measured = observed.advice.capacities.get(revision.name) if observed.advice else None
     facts = {
+        "capacity": float(f"{measured:.3g}") if is_far(revision.capacity, measured) else revision.capacity,
         "ready_replicas": workload.ready,
         "has_served": revision.has_served or workload.ready > 0,
         "weights": sorted({*remembered, *filter(None, workload.weights)}),

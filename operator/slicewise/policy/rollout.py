@@ -10,6 +10,7 @@ from slicewise.api.spec import Rollout, Spec, Step
 from slicewise.api.status import Phase, Revision, Role, RolloutStatus, Status
 from slicewise.policy.gates import Finding, Verdict, judge
 from slicewise.policy.observed import Observed, Severity
+from slicewise.policy.scaling.shares import heaviness
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def advance(spec: Spec, wanted: Revision, status: Status, observed: Observed, re
         rollout = RolloutStatus(revision=wanted.name, phase=Phase.PROGRESSING, started_at=now)
     if rollout.phase is Phase.ROLLED_BACK:
         return Track(stable, rollout)
-    if not _works(stable, observed) and (is_new or observed.workload(wanted.name).ready):
+    if not _works(spec, stable, observed) and (is_new or observed.workload(wanted.name).ready):
         why = f"{stable.name} is not serving, so there is nothing to compare with"
         return Track(
             wanted, rollout.model_copy(update={"phase": Phase.PROMOTED, "message": why, "step_started_at": None})
@@ -44,11 +45,11 @@ def advance(spec: Spec, wanted: Revision, status: Status, observed: Observed, re
     return _Canary(spec, stable, wanted, rollout, observed, replicas, now).advance()
 
 
-def _works(stable: Revision, observed: Observed) -> bool:
-    """A revision that is only between pods, as after a node drain, is still worth falling back on."""
+def _works(spec: Spec, stable: Revision, observed: Observed) -> bool:
+    """A revision that is asleep, or between pods as after a node drain, is still worth falling back on."""
     workload = observed.workload(stable.name)
     is_broken = workload.problem is not None and workload.problem.severity > Severity.PASSING
-    return workload.ready > 0 or (stable.has_served and stable.replicas > 0 and not is_broken)
+    return workload.ready > 0 or (stable.has_served and spec.replicas != 0 and not is_broken)
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class _Canary:
         problem = self.observed.workload(self.canary.name).problem
         if problem and problem.severity is Severity.FATAL:
             return self._roll_back(problem.message)
+        if not self.replicas and self.steps and self.spec.may_sleep:
+            return self._wait("the service is asleep, and a request will wake both versions")
         if not self.state.step or not self.steps:
             return self._begin_next_step("")
         verdict = judge(
@@ -132,7 +135,9 @@ class _Canary:
     def _replicas_needed(self) -> int:
         """For the step that is not yet passed or, after the last, for all the traffic."""
         ahead = self.steps[self.state.steps_passed :]
-        return math.ceil(self.replicas * (ahead[0].percent if ahead else 100) / 100)
+        weight = 1 if self.spec.replicas is not None else heaviness(self.canary.capacity, self.stable.capacity)
+        needed = math.ceil(self.replicas * weight * (ahead[0].percent if ahead else 100) / 100)
+        return min(needed, max(self.replicas, self.spec.scaling.ceiling))
 
     def _roll_back(self, why: str) -> Track:
         return Track(self.stable, self._ended(Phase.ROLLED_BACK, why))

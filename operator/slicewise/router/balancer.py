@@ -47,6 +47,7 @@ class Pool:
         self.endpoints: list[Endpoint] = []
         self.serving: list[Endpoint] = []
         self.usual_log_latency: float | None = None
+        self.lone_seconds = 0.0
         self._near: list[Endpoint] = []
 
     def update(self, pods: Iterable[Pod], now: float) -> None:

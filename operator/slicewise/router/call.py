@@ -1,5 +1,6 @@
 """A request and its reply, whichever protocol carries them."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ GATEWAY = names.GATEWAY_HEADER.lower().encode()
 
 CONNECT_SECONDS = 2
 _LONGEST_ID = 128
+_TIMING = re.compile(rb"alone;dur=(\d{1,9}\.\d+), work;dur=(\d{1,9}\.\d+)")
 
 
 class Purpose(Enum):
@@ -39,6 +41,13 @@ class Reply:
     revision: str
     began: float
     may_be_stored: bool
+    timing: tuple[float, float] | None
+    """If the pod said so, the seconds that the request would take alone, and those of the pod's time that it used."""
+
+
+def read_timing(server_timing: bytes) -> tuple[float, float] | None:
+    found = _TIMING.search(server_timing)
+    return (float(found[1]) / 1000, float(found[2]) / 1000) if found else None
 
 
 ReplyT = TypeVar("ReplyT", bound=Reply)
@@ -56,6 +65,8 @@ class Call(ABC, Generic[ReplyT]):
     held_bytes = 0
     endpoint: Endpoint | None = None
     attempts = 0
+    company = 1
+    """How many requests were on its pod when it was sent, itself among them."""
     is_from_cache = False
     is_relayed = False
 

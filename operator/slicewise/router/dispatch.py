@@ -4,8 +4,6 @@ Inference has no side effects, so a request may be sent again for as long as the
 A pod's own error is not retried: it would most likely be the next pod's answer too.
 """
 
-import asyncio
-from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -13,7 +11,7 @@ from slicewise.api.metrics import Outcome
 from slicewise.router import health
 from slicewise.router.balancer import Endpoint, Pool
 from slicewise.router.call import Call, Purpose, ReplyT
-from slicewise.router.errors import CutShortError, DroppedError, RefusalError, UnreachableError
+from slicewise.router.errors import AsleepError, CutShortError, DroppedError, RefusalError, UnreachableError
 from slicewise.router.meter import NO_REVISION
 from slicewise.router.route import Route
 
@@ -27,8 +25,9 @@ _REFUSALS = (429, 503)
 async def dispatch(call: Call[ReplyT], route: Route, pools: list[Pool]) -> ReplyT:
     """`pools` has the request's revision, and then any that stands in for it."""
     meter, began = route.meter, monotonic()
-    revision, outcome, seconds = NO_REVISION, Outcome.ABANDONED, 0.0
+    revision, outcome, status = NO_REVISION, Outcome.ABANDONED, None
     passed_over: frozenset[str] = frozenset()
+    # Health and metadata calls are quick and never fail, and would flatter a canary.
     if call.is_work:
         meter.begin(call, began)
         route.budget.earn()
@@ -41,23 +40,24 @@ async def dispatch(call: Call[ReplyT], route: Route, pools: list[Pool]) -> Reply
                     passed_over |= {revision}
                 revision = pool.revision
                 if reply := await _ask_revision(call, route, pool):
-                    outcome, seconds = Outcome.of(reply.status), reply.began - began
+                    outcome, status = Outcome.of(reply.status), reply.status
+                    if outcome is Outcome.OK and call.is_work:
+                        meter.succeed(call, reply, pool, reply.began - began, monotonic())
                     return reply
                 began = monotonic()
             call.endpoint = None
             await _hold(call, route)
             pools, began = route.split.choose(call.headers), monotonic()
-    except (RefusalError, CutShortError):
-        outcome = Outcome.FAILED
+    except (RefusalError, CutShortError) as error:
+        outcome, status = Outcome.FAILED, error.status if isinstance(error, RefusalError) else None
         raise
     finally:
-        # Health and metadata calls are quick and never fail, and would flatter a canary.
         if call.is_work:
-            meter.end(call, monotonic())
-            meter.record(revision, outcome, seconds)
+            if outcome is not Outcome.OK:
+                meter.fail(call, revision, outcome, status, monotonic())
             for other in passed_over:
                 if other != revision:  # Another stood in, but the failure is still its own.
-                    meter.record(other, Outcome.FAILED)
+                    meter.count(other, Outcome.FAILED)
 
 
 async def _ask_revision(call: Call[ReplyT], route: Route, pool: Pool) -> ReplyT | None:
@@ -69,7 +69,7 @@ async def _ask_revision(call: Call[ReplyT], route: Route, pool: Pool) -> ReplyT 
         call.endpoint, sent = endpoint, monotonic()
         call.attempts += 1
         health.sent(endpoint, sent)
-        endpoint.in_flight += 1
+        call.company = endpoint.in_flight = endpoint.in_flight + 1
         try:
             reply = await call.ask(endpoint)
         except UnreachableError:
@@ -107,11 +107,11 @@ def _may_retry(call: Call[Any], route: Route, *, from_reserve: bool) -> bool:
 async def _hold(call: Call[Any], route: Route) -> None:
     """Waits for a pod, unless none is to be expected. Admission bounds how many requests wait."""
     left = call.deadline - monotonic()
+    if route.expects_pods and route.may_sleep and call.purpose is Purpose.READINESS:
+        raise AsleepError(503, f"model {route.name!r} is asleep")
     if not route.expects_pods or call.purpose is Purpose.READINESS or left < 0.001:
         raise RefusalError(503, f"model {route.name!r} has no ready pod")
     is_any_listed = any(pool.endpoints for pool in route.split.pools)
-    with suppress(TimeoutError):
-        async with asyncio.timeout(min(left, _RETRY_SECONDS) if is_any_listed else left):
-            await route.changed.wait()
+    await route.hold(min(left, _RETRY_SECONDS) if is_any_listed else left)
     if call.deadline - monotonic() < 0.001:
         raise RefusalError(503, f"model {route.name!r} had no ready pod in time")

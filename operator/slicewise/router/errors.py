@@ -12,6 +12,10 @@ class RefusalError(Exception):
         self.retry_after = retry_after
 
 
+class AsleepError(RefusalError):
+    """A question of readiness to a model that a request would wake. The question alone does not."""
+
+
 class PodError(Exception):
     """A pod gave no whole reply."""
 

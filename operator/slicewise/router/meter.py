@@ -4,33 +4,26 @@ The figures are plain numbers that become series at each scrape. prometheus_clie
 as the rest of a request.
 """
 
-import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import accumulate
 from typing import Any
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
-
-from slicewise.api import metrics
 from slicewise.api.metrics import LATENCY_BUCKETS, Outcome
 from slicewise.router.balancer import Pool
-from slicewise.router.call import Call
+from slicewise.router.call import Call, Reply
+from slicewise.router.demand import Demand, cost
 
 # Requests that were refused before they had a revision are still demand.
 NO_REVISION = ""
 # Why a request was no work for any pod. None of these is load, or evidence about a revision.
 CACHED, RATE_LIMITED, UNAUTHORIZED = _SPARED = ("cached", "rate_limited", "unauthorized")
 
-_BOUNDS = [*map(str, LATENCY_BUCKETS), "+Inf"]
-
 
 class _Tally:
     def __init__(self) -> None:
         self.outcomes = dict.fromkeys(Outcome, 0)
-        self.latencies = [0] * len(_BOUNDS)
-        self.seconds = 0.0
+        self.latencies = [0] * (len(LATENCY_BUCKETS) + 1)
+        self.seconds = self.alone_seconds = self.work_seconds = 0.0
 
 
 class Meter:
@@ -40,6 +33,7 @@ class Meter:
         self.model = model
         self.spared = Counter(dict.fromkeys(_SPARED, 0))
         self.retries = 0
+        self.demand = Demand()
         self.pools: list[Pool] = []
         self.tallies = {NO_REVISION: _Tally()}
         self.in_flight: dict[Call[Any], float] = {}
@@ -53,16 +47,44 @@ class Meter:
 
     def begin(self, call: Call[Any], now: float) -> None:
         self.in_flight[call] = now
+        self.demand.arrive(now)
 
-    def end(self, call: Call[Any], now: float) -> None:
-        self._busy_seconds += now - self.in_flight.pop(call)
+    def succeed(self, call: Call[Any], reply: Reply, pool: Pool, seconds: float, now: float) -> None:
+        """`seconds` leaves out any wait for there to be a pod, which is not the revision's doing."""
+        since = self.in_flight.pop(call)
+        self._busy_seconds += now - since
+        alone, work = cost(reply, seconds, call.company, pool)
+        self.demand.served(reply.began - since, alone, now)
+        if tally := self.tallies.get(pool.revision):
+            tally.outcomes[Outcome.OK] += 1
+            tally.latencies[bisect_left(LATENCY_BUCKETS, seconds)] += 1
+            tally.seconds += seconds
+            tally.alone_seconds += alone
+            # A stream keeps its pod at work long after its first part.
+            tally.work_seconds += work + (now - reply.began) / call.company if call.is_relayed else work
 
-    def record(self, revision: str, outcome: Outcome, seconds: float = 0) -> None:
+    def fail(self, call: Call[Any], revision: str, outcome: Outcome, status: int | None, now: float) -> None:
+        """A model's own error is no miss: more replicas would not have helped."""
+        seconds = now - self.in_flight.pop(call)
+        self._busy_seconds += seconds
+        self.count(revision, outcome)
+        was_overdue = call.company > 1 and seconds > (self.demand.objective or 1)
+        if status in (429, 503) or (outcome is Outcome.ABANDONED and was_overdue):
+            self.demand.waited_seconds += seconds
+            self.demand.miss(now)
+
+    def turn_away(self, status: int, now: float) -> None:
+        self.count(NO_REVISION, Outcome.of(status))
+        if status == 503:
+            self.demand.arrive(now)
+            self.demand.miss(now)
+
+    def count(self, revision: str, outcome: Outcome) -> None:
         if tally := self.tallies.get(revision):
             tally.outcomes[outcome] += 1
-            if outcome is Outcome.OK:
-                tally.latencies[bisect_left(LATENCY_BUCKETS, seconds)] += 1
-                tally.seconds += seconds
+
+    def backlog(self, now: float) -> int:
+        return self.demand.backlog(len(self.in_flight), sum(len(pool.serving) for pool in self.pools), now)
 
     def busy_seconds(self, now: float) -> float:
         """Requests in flight, integrated over time. Unlike a gauge, it misses nothing between scrapes."""
@@ -71,35 +93,3 @@ class Meter:
     def oldest_by_revision(self) -> dict[str, float]:
         """For each revision that owes a reply, since when."""
         return {call.endpoint.revision: since for call, since in reversed(self.in_flight.items()) if call.endpoint}
-
-
-def families(namespace: str, meters: Iterable[Meter]) -> Iterator[Metric]:
-    model = [metrics.NAMESPACE, metrics.MODEL]
-    revision = [*model, metrics.REVISION]
-    requests = CounterMetricFamily(metrics.REQUESTS, "Requests, by outcome.", labels=[*revision, metrics.OUTCOME])
-    latency = HistogramMetricFamily(metrics.LATENCY, "Latency of successes.", labels=revision)
-    oldest = GaugeMetricFamily(metrics.OLDEST_SECONDS, "Age of the oldest request in flight.", labels=revision)
-    ejected = GaugeMetricFamily(metrics.EJECTED, "Ready pods that get no requests for now.", labels=revision)
-    busy = CounterMetricFamily(metrics.BUSY_SECONDS, "Its rate is the mean number in flight.", labels=model)
-    spared = CounterMetricFamily(metrics.SPARED, "Requests that no pod had to see.", labels=[*model, "reason"])
-    retries = CounterMetricFamily(metrics.RETRIES, "Requests that were sent again.", labels=model)
-    cpu = CounterMetricFamily(metrics.CPU_SECONDS, "The router's own CPU time.", labels=[metrics.NAMESPACE])
-    cpu.add_metric([namespace], time.process_time())
-    now = time.monotonic()
-    for meter in meters:
-        labels = [namespace, meter.model]
-        busy.add_metric(labels, meter.busy_seconds(now))
-        retries.add_metric(labels, meter.retries)
-        for reason, count in meter.spared.items():
-            spared.add_metric([*labels, reason], count)
-        for name, since in meter.oldest_by_revision().items():
-            oldest.add_metric([*labels, name], now - since)
-        for pool in meter.pools:
-            ejected.add_metric([*labels, pool.revision], len(pool.endpoints) - len(pool.serving))
-        for name, tally in meter.tallies.items():
-            for outcome, count in tally.outcomes.items():
-                requests.add_metric([*labels, name, outcome], count)
-            if name != NO_REVISION:
-                buckets = list(zip(_BOUNDS, accumulate(tally.latencies), strict=True))
-                latency.add_metric([*labels, name], buckets, tally.seconds)
-    yield from (requests, latency, oldest, ejected, busy, spared, retries, cpu)

@@ -7,7 +7,6 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from slicewise.api import names
-from slicewise.api.metrics import Outcome
 from slicewise.api.schema import Json
 from slicewise.router import cache, meter
 from slicewise.router.access_log import AccessLog
@@ -126,7 +125,7 @@ class Proxy:
             return reply
         except RefusalError as refusal:
             if call.is_work and not is_whole:
-                route.meter.record(meter.NO_REVISION, Outcome.of(refusal.status))
+                route.meter.turn_away(refusal.status, monotonic())
             raise
         except TimeoutError:
             seconds = call.deadline - call.started

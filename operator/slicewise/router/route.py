@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
+from contextlib import suppress
 
 from pydantic import ValidationError
 
@@ -21,21 +23,22 @@ log = logging.getLogger(__name__)
 
 
 class Route:
-    def __init__(self, name: str, memory: Memory) -> None:
+    def __init__(self, name: str, memory: Memory, began_holding: Callable[[], None]) -> None:
         self.name = name
         self.split = Split(name)
         self.traffic = Traffic()
         self.is_understood = True
         self.timeout = self.traffic.timeout_seconds
         self.objective = b"0"
-        self.expects_pods = False
+        self.expects_pods = self.may_sleep = False
         self.limiter: Limiter | None = None
         self.cache: Cache | None = None
         self.admission = Admission(name, memory)
         self.turnstile = Turnstile()
         self.budget = RetryBudget(reserve=MAX_REQUESTS)
         self.meter = Meter(name)
-        self.changed = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._began_holding = began_holding
         self._service: Json | None = None
 
     def follow(self, service: Json, routers: int, now: float) -> None:
@@ -46,7 +49,10 @@ class Route:
         self.split = Split.of(service, {pool.revision: pool for pool in self.split.pools})
         self.meter.follow(self.split.pools)
         latency = spec.get("slo", {}).get("latency")
-        self.objective = b"%g" % (duration(latency).total_seconds() if latency else 0)
+        objective = duration(latency).total_seconds() if latency else None
+        self.objective = b"%g" % (objective or 0)
+        self.meter.demand.aim_for(objective)
+        self.may_sleep = "replicas" not in spec and spec.get("scaling", {}).get("minReplicas") == 0
         stalled = condition(service, ConditionType.STALLED)
         is_broken = stalled.get("status") == "True" and stalled["reason"] not in ROLLOUT_REASONS
         self.expects_pods = spec.get("replicas") != 0 and not is_broken
@@ -70,5 +76,16 @@ class Route:
             self.cache = Cache(*bounds)
 
     def announce_change(self) -> None:
-        self.changed.set()
-        self.changed.clear()
+        self._changed.set()
+        self._changed.clear()
+
+    async def hold(self, seconds: float) -> None:
+        """Until the route or its pods change, or for so long."""
+        self.meter.demand.held += 1
+        self._began_holding()
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._changed.wait()
+        finally:
+            self.meter.demand.held -= 1

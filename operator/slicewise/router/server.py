@@ -1,7 +1,7 @@
 """The data path, put together: it serves whatever its table is given."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from itertools import count
 from time import monotonic
@@ -15,18 +15,24 @@ from slicewise.router.http.routes import Routes
 from slicewise.router.http.upstream import Links
 from slicewise.router.listener import Listener
 from slicewise.router.proxy import Proxy
+from slicewise.router.starters import probe_starters
 
 
 class Server:
     def __init__(self, proxy: Proxy) -> None:
         self.table = proxy.table
         self.drain_seconds: float = names.MAX_TIMEOUT_SECONDS
+        self._services: list[Json] = []
+        self._pods: list[Json] = []
         self._links, self._channels = Links(), Channels()
         self.listener = Listener(Routes(proxy, self._links).answer, Service(proxy, self._channels).answer)
 
-    def follow(self, services: Iterable[Json], pods: Collection[Json]) -> None:
-        self.table.rebuild(services, pods)
-        self.table.is_synced = True
+    def follow(self, services: Iterable[Json], pods: Iterable[Json]) -> None:
+        self._services, self._pods, self.table.is_synced = list(services), list(pods), True
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        self.table.rebuild(self._services, self._pods)
         addresses = self.table.addresses()
         self._links.keep_only(addresses)
         self._channels.keep_only(addresses)
@@ -36,7 +42,14 @@ class Server:
         """On the way out, it answers all that it has accepted."""
         await self.listener.start(host, port)
         async with asyncio.TaskGroup() as group:
-            chores = [group.create_task(self._keep_house()), group.create_task(peers.share_limits(self.table))]
+            chores = [
+                group.create_task(job)
+                for job in (
+                    self._keep_house(),
+                    peers.share_limits(self.table),
+                    probe_starters(self.table, self._rebuild),
+                )
+            ]
             try:
                 yield
             finally:

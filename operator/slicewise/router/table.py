@@ -1,5 +1,6 @@
 """The routing table: each InferenceService, joined with its ready pods."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from time import monotonic
@@ -13,6 +14,8 @@ from slicewise.router.balancer import Address, Pod
 from slicewise.router.keys import Keys
 from slicewise.router.route import Route
 
+_VOUCH_SECONDS = 15
+
 
 class Table:
     def __init__(self, namespace: str, own_pod: str, keys: Keys) -> None:
@@ -22,10 +25,22 @@ class Table:
         self.routes: dict[str, Route] = {}
         self.peers: list[str] = []
         self.is_synced = False
+        self.starting: dict[str, tuple[str | None, str]] = {}
+        """By name, the revision and URL of each pod that has an address but is not yet ready."""
+        self.began_holding = asyncio.Event()
+        self._vouched: dict[str, float] = {}
         self._own_pod = own_pod
 
     def rebuild(self, services: Iterable[Json], pods: Collection[Json]) -> None:
         now, serving = monotonic(), [pod for pod in pods if is_serving(pod) and pod["status"].get("podIP")]
+        self._vouched = {name: until for name, until in self._vouched.items() if now < until}
+        unready = [pod for pod in pods if not is_serving(pod) and not is_leaving(pod)]
+        self.starting = {
+            pod["metadata"]["name"]: (_label(pod, names.REVISION_LABEL), url)
+            for pod in unready
+            if pod["metadata"]["name"] not in self._vouched and (url := pod_url(pod, names.MODEL_PORT))
+        }
+        serving += [pod for pod in unready if pod["metadata"]["name"] in self._vouched]
         # After an outage of the control plane, Kubernetes may mark sound pods unready for want of their nodes'
         # heartbeats. For a revision that has no others, they are worth a try.
         served = {_label(pod, names.REVISION_LABEL) for pod in serving} | {None}
@@ -47,7 +62,9 @@ class Table:
         known, self.routes = self.routes, {}
         for service in services:
             name = service["metadata"]["name"]
-            route = self.routes[name] = known.pop(name) if name in known else Route(name, self.memory)
+            route = self.routes[name] = (
+                known.pop(name) if name in known else Route(name, self.memory, self._announce_holding)
+            )
             route.follow(service, len(self.peers) + 1, now)
             for pool in route.split.pools:
                 pool.update(by_revision[pool.revision], now)
@@ -57,6 +74,14 @@ class Table:
             deleted.expects_pods = False
             deleted.announce_change()
         self._share_cache_memory()
+
+    def vouch_for(self, pods: Iterable[str]) -> None:
+        """Pods that have told us they are ready count as such, for as long as their kubelet may take to agree."""
+        self._vouched |= dict.fromkeys(pods, monotonic() + _VOUCH_SECONDS)
+
+    def _announce_holding(self) -> None:
+        self.began_holding.set()
+        self.began_holding.clear()
 
     def addresses(self) -> set[Address]:
         pools = [pool for route in self.routes.values() for pool in route.split.pools]

@@ -19,6 +19,7 @@ _PROFILE = "1g.10gb"
 # Seconds, where production would take minutes.
 _SPEC = {
     "gpu": {"profile": _PROFILE},
+    "slo": {"latency": "300ms"},
     "scaling": {"maxReplicas": 3, "scaleDownAfter": "10s"},
     "rollout": {
         "steps": [{"percent": 25, "hold": "10s"}, {"percent": 50, "hold": "10s"}],
@@ -60,7 +61,7 @@ class Story:
 
     def _scale(self, clients: Clients) -> None:
         self.narrator.chapter("2. Load adds replicas, and quiet removes them")
-        with clients.sending(24) as tally:
+        with clients.sending(48) as tally:
             status = self._wait("three replicas", lambda status: status.ready_replicas == 3)
         self.narrator.success(f"3 replicas: {status.scaling and status.scaling.reason}")
         _expect(not _failures(tally), f"{_failures(tally)} requests failed while scaling")

@@ -16,7 +16,7 @@ from grpc import ChannelConnectivity, StatusCode
 
 from slicewise.api import names
 from slicewise.router.balancer import Address, Endpoint
-from slicewise.router.call import CONNECT_SECONDS, REQUEST_ID, Call, Headers, Purpose, Reply
+from slicewise.router.call import CONNECT_SECONDS, REQUEST_ID, Call, Headers, Purpose, Reply, read_timing
 from slicewise.router.errors import MAX_BODY_BYTES, DroppedError, RefusalError, UnreachableError
 from slicewise.router.grpc.connection import Fields, Stream
 from slicewise.router.incoming import inflated
@@ -133,8 +133,9 @@ class GrpcCall(Call[GrpcReply]):
             raise DroppedError
         body = await asked if code is StatusCode.OK else b""
         may_be_stored = b"no-store" not in dict(leading).get(b"cache-control", b"")
-        status, details = _STATUSES.get(code, 500), await asked.details()
-        return GrpcReply(status, body, endpoint.revision, monotonic(), may_be_stored, code, details, leading, trailing)
+        timing = read_timing(dict(trailing).get(b"server-timing", b""))
+        common = _STATUSES.get(code, 500), body, endpoint.revision, monotonic(), may_be_stored, timing
+        return GrpcReply(*common, code, await asked.details(), leading, trailing)
 
 
 def _metadata(headers: Headers) -> Iterator[tuple[str, str | bytes]]:

@@ -8,7 +8,7 @@ from open_inference.grpc import protocol
 
 from slicewise.api import names
 from slicewise.router.call import REQUEST_ID, Purpose
-from slicewise.router.errors import RefusalError
+from slicewise.router.errors import AsleepError, RefusalError
 from slicewise.router.grpc.call import CACHE, REVISION, Channels, GrpcCall
 from slicewise.router.grpc.connection import Fields, Stream
 from slicewise.router.proxy import SERVER_METADATA, Proxy
@@ -58,6 +58,8 @@ class Service:
         own = [(REQUEST_ID, call.id)]
         try:
             reply = await self._proxy.forward(call)
+        except AsleepError:
+            return _success(protocol.ModelReadyResponse(ready=True).SerializeToString(), own, [])
         except RefusalError as refusal:
             if call.purpose is Purpose.READINESS and refusal.status in (404, 503):
                 return _success(b"", own, [])  # Not ready, which the protocol says with a reply and not an error.

@@ -69,8 +69,10 @@ class HttpCall(Call[HttpReply]):
                 link.send(self._head(endpoint, left), self.body)
                 await link.wait(left)
                 if link.is_complete:
-                    reply = link.status, link.take(), endpoint.revision, monotonic(), link.may_be_stored, link.lines
-                    return HttpReply(*reply)
+                    body, revision = link.take(), endpoint.revision
+                    return HttpReply(
+                        link.status, body, revision, monotonic(), link.may_be_stored, link.timing, link.lines
+                    )
                 if not link.is_lost:
                     return await self._relay(link, endpoint)
                 if link is not kept or link.received:
@@ -104,7 +106,9 @@ class HttpCall(Call[HttpReply]):
                 is_complete, is_lost = link.is_complete, link.is_lost
                 await request.stream(link.take(), is_last=is_complete)
                 if is_complete:
-                    return HttpReply(link.status, b"", endpoint.revision, began, may_be_stored=False, lines=b"")
+                    return HttpReply(
+                        link.status, b"", endpoint.revision, began, may_be_stored=False, timing=None, lines=b""
+                    )
                 if is_lost:
                     raise CutShortError
                 await link.wait(min(self.timeout, self.started + self.patience - monotonic()))

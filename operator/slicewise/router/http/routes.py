@@ -9,9 +9,9 @@ import msgspec
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metric, ProcessCollector, generate_latest
 
 from slicewise.api import names
-from slicewise.router import meter, peers
+from slicewise.router import exposition, peers, state
 from slicewise.router.call import Purpose
-from slicewise.router.errors import CutShortError, RefusalError
+from slicewise.router.errors import AsleepError, CutShortError, RefusalError
 from slicewise.router.http.call import HttpCall
 from slicewise.router.http.request import Request
 from slicewise.router.http.upstream import Links
@@ -68,10 +68,12 @@ class Routes:
         if len(request.target) > _LONGEST_TARGET:
             return _send(request, {"error": "the path is too long"}, 414)
         if (resolved := _resolve(request.method, request.target) or self._documented(request)) is None:
-            return self._answer_locally(request)
+            return await self._answer_locally(request)
         call = HttpCall(request, *resolved, self._links)
         try:
             call.deliver(await self._proxy.forward(call))
+        except AsleepError:
+            _send(request, {"name": call.model, "ready": True})
         except (RefusalError, CutShortError) as error:
             if isinstance(error, RefusalError) and not request.is_answered:
                 _refuse(request, call.id, error)
@@ -80,7 +82,7 @@ class Routes:
         return None
 
     def collect(self) -> Iterator[Metric]:
-        return meter.families(self._table.namespace, [route.meter for route in self._table.routes.values()])
+        return exposition.families(self._table.namespace, [route.meter for route in self._table.routes.values()])
 
     def _documented(self, request: Request) -> tuple[str, Purpose] | None:
         """The OpenAPI page is each model's own. Its files learn the model from the page's address."""
@@ -92,7 +94,7 @@ class Routes:
         models = self._proxy.visible_models(request.headers)
         return (models[0], Purpose.METADATA) if len(models) == 1 else None
 
-    def _answer_locally(self, request: Request) -> None:
+    async def _answer_locally(self, request: Request) -> None:
         path, is_ready = _path(request.target), self._table.is_synced
         folder, _, name = path.rpartition("/")
         if path in _OPENAI or (request.method not in (b"GET", b"HEAD") and path in self._documents):
@@ -106,8 +108,10 @@ class Routes:
             request.answer(
                 200, f"Content-Type: {CONTENT_TYPE_PLAIN_0_0_4}\r\n".encode(), generate_latest(self._registry)
             )
+        elif path == names.BACKLOG_PATH:
+            _send(request, await state.backlogs(self._table, may_wait=request.target.endswith(b"?wait")))
         elif folder == names.STATE_PATH:
-            _send(request, self._state(name))
+            _send(request, state.of_model(self._table, name))
         elif _DOCUMENTATION.fullmatch(path):
             _send(request, {"error": f"name a model, as in {path}?model=NAME"}, 400)
         else:
@@ -118,14 +122,6 @@ class Routes:
         known = self._proxy.visible_models(request.headers)
         cards = [{"id": name, "object": "model", "created": 0, "owned_by": "slicewise"} for name in known]
         return {"object": "list", "data": cards, "models": known}
-
-    def _state(self, model: str) -> object:
-        """For the operator, which deletes a revision only once no router lists it here."""
-        if (route := self._table.routes.get(model)) is None:
-            return {"revisions": []}
-        secret = route.traffic.api_key_secret_name
-        revisions = {pool.revision for pool in route.split.pools} | route.meter.oldest_by_revision().keys()
-        return {"revisions": sorted(revisions), "keys": {secret: self._table.keys.has_any(secret)} if secret else {}}
 
 
 def _send(request: Request, document: object, status: int = 200, lines: bytes = b"") -> None:

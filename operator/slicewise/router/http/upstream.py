@@ -9,7 +9,7 @@ from typing import cast
 import httptools
 
 from slicewise.router.balancer import Address
-from slicewise.router.call import CONNECT_SECONDS
+from slicewise.router.call import CONNECT_SECONDS, read_timing
 from slicewise.router.errors import UnreachableError
 
 # A reply up to this size is read whole before the client gets any, so that it can still be retried, or be cached.
@@ -75,6 +75,7 @@ class Link(asyncio.Protocol):
         self.length: int | None = None
         self.received = self._buffered = 0
         self.most_buffered = _WHOLE_BYTES
+        self.timing: tuple[float, float] | None = None
         self._chunks = []
         self._is_chunked = self._is_stream = False
 
@@ -132,7 +133,9 @@ class Link(asyncio.Protocol):
             self._is_chunked = True
         elif lowered not in _NOT_PASSED_ON:
             self.lines += b"%b: %b\r\n" % (name, value)
-            if lowered == b"set-cookie" or (lowered == b"cache-control" and _forbids_storing(value.lower())):
+            if lowered == b"server-timing":
+                self.timing = read_timing(value)
+            elif lowered == b"set-cookie" or (lowered == b"cache-control" and _forbids_storing(value.lower())):
                 self.may_be_stored = False
 
     def on_headers_complete(self) -> None:

@@ -1,49 +1,130 @@
+"""Our PromQL, put to a real Prometheus that scrapes series which grow at known rates."""
+
 import asyncio
+import json
+import subprocess
+import time
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiohttp import web
 
+from slicewise.api import metrics
 from slicewise.api.service import Key
 from slicewise.clients.prometheus import Prometheus
-from slicewise.controller.measurements import Measurements
+from slicewise.controller.measurements import Measurements, Wanted
+from slicewise.local import tools
 from slicewise.policy.observed import Load, Unknown
-from tests.support.http import serving
-from tests.support.world import START
+from tests.support.http import free_port, serving
 
-SERVICE = Key("team", "m")
+SERVICES = [Key("team", f"m{number}") for number in range(40)]
+RATES = {
+    metrics.ARRIVALS: 50,
+    metrics.CROWDING: 50 * 80,
+    metrics.MISSED: 1,
+    metrics.TOO_SLOW: 0,
+    metrics.BUSY_SECONDS: 3,
+    metrics.WAITED_SECONDS: 2,
+}
+REVISION_RATES = {f"{metrics.LATENCY}_count": 49, metrics.WORK_SECONDS: 0.5, metrics.ALONE_SECONDS: 1}
+GAUGES = """
+DCGM_FI_DEV_GPU_UTIL{UUID="a",GPU_I_ID="1",namespace="team",pod="slice"} 0
+DCGM_FI_PROF_GR_ENGINE_ACTIVE{UUID="a",GPU_I_ID="1",namespace="team",pod="slice"} 0.8
+DCGM_FI_PROF_GR_ENGINE_ACTIVE{UUID="a",GPU_I_ID="2",namespace="other",pod="slice"} 0.1
+DCGM_FI_DEV_FB_USED{UUID="a",GPU_I_ID="1",namespace="team",pod="slice"} 3000
+DCGM_FI_DEV_FB_FREE{UUID="a",GPU_I_ID="1",namespace="team",pod="slice"} 7000
+DCGM_FI_DEV_GPU_UTIL{UUID="b",namespace="nvidia",pod="exporter",exported_namespace="team",exported_pod="whole"} 20
+DCGM_FI_DEV_GPU_UTIL{UUID="c",namespace="nvidia",pod="exporter",exported_namespace="team",exported_pod="whole"} 40
+jobs{namespace="team",queue="a"} 3
+jobs{namespace="team",queue="b"} 4
+jobs{namespace="other"} 1000
+"""
 
 
-def result(*values):
-    rows = [{"metric": {"model_namespace": "team", "model": "m"}, "value": [0, value]} for value in values]
-    return web.json_response({"status": "success", "data": {"resultType": "vector", "result": rows}})
+async def exporter(_):
+    """Two routers. Each sample carries its own time, so that a slow scrape does not change a rate."""
+    now, lines = int(time.time() * 1000), []
+    for router in "ab":
+        lines.append((f'{metrics.CPU_SECONDS}{{model_namespace="team",router="{router}"}}', 0.25))
+        for key in SERVICES:
+            labels = f'model_namespace="team",model="{key.name}",router="{router}"'
+            lines += [(f"{name}{{{labels}}}", rate) for name, rate in RATES.items()]
+            lines += [(f'{name}{{{labels},revision="r"}}', rate) for name, rate in REVISION_RATES.items()]
+            lines += [(f'{metrics.REQUESTS}{{{labels},revision="r",outcome="{each}"}}', 1) for each in metrics.Outcome]
+    return web.Response(text="".join(f"{name} {rate * (now / 1000 - 1e9)} {now}\n" for name, rate in lines) + GAUGES)
 
 
-@pytest.mark.parametrize(
-    ("reply", "reason"),
-    [
-        (result, "no recent samples"),
-        (lambda: result("NaN"), "no recent samples"),
-        (lambda: result("+Inf"), "no recent samples"),
-        (lambda: web.Response(status=503), "503"),
-        (lambda: web.Response(text="<html>Sign in</html>"), "not a query result"),
-        (None, "does not answer in time"),
-    ],
-)
-async def test_a_bad_answer_makes_a_known_load_unknown(reply, reason):
-    replies = [lambda: result("32")]
+class Counting(Prometheus):
+    count = 0
 
-    async def answer(_):
-        return replies[-1]() if replies[-1] else await asyncio.Future()
+    async def query(self, promql):
+        self.count += 1
+        return await super().query(promql)
 
-    async with serving(answer) as url:
-        with closing(Prometheus(url, timeout=2)) as prometheus:
-            measurements = Measurements(prometheus, scrape_seconds=5)
-            await measurements.refresh([], START)
-            assert measurements.load(SERVICE) == Load(32, 32)
-            replies.append(reply)
-            await measurements.refresh([(SERVICE, START)], START)
-    assert isinstance(measurements.load(SERVICE), Unknown)
-    assert reason in measurements.load(SERVICE).reason
-    traffic = measurements.traffic(SERVICE, START)
-    assert isinstance(traffic, Unknown) or traffic == {}
+
+async def test_every_figure_is_read_with_as_few_queries_for_forty_services_as_for_one(tmp_path):
+    async with serving(exporter) as target:
+        job = {
+            "job_name": "all",
+            "honor_labels": True,
+            "static_configs": [{"targets": [target.removeprefix("http://")]}],
+        }
+        (tmp_path / "prometheus.yml").write_text(
+            json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
+        )
+        address = f"127.0.0.1:{free_port()}"
+        command = [await asyncio.to_thread(tools.install) / "prometheus", f"--web.listen-address={address}"]
+        process = await asyncio.create_subprocess_exec(*command, cwd=tmp_path, stderr=subprocess.DEVNULL)
+        try:
+            with closing(Counting(f"http://{address}", timeout=60)) as prometheus:
+                await check(Measurements(prometheus, scrape_seconds=2), prometheus)
+        finally:
+            process.kill()
+            await process.wait()
+
+
+async def check(measurements, prometheus):
+    first, since = SERVICES[0], datetime.now(UTC) - timedelta(minutes=1)
+
+    async def refresh(services, **queries):
+        asked = dict.fromkeys(services, "jobs # all queues") | {
+            Key("team", name): each for name, each in queries.items()
+        }
+        prometheus.count = 0
+        await measurements.refresh(
+            Wanted(dict.fromkeys(services, since), {first: "500ms"}, asked, True), datetime.now(UTC)
+        )
+        return prometheus.count
+
+    async with asyncio.timeout(120):
+        while isinstance(measurements.router_cores("team"), Unknown):
+            await asyncio.gather(refresh([first]), asyncio.sleep(0.3))
+    assert await refresh([first]) == await refresh(SERVICES)
+
+    load = measurements.load(first)
+    assert isinstance(load, Load)
+    assert (load.arrivals, load.burst_rate, load.missed) == pytest.approx((100, 160 + 2, 2), rel=0.01)
+    assert load.revisions["r"] == pytest.approx((98, 1, 2), rel=0.01)
+    assert load.waiting / load.concurrency == pytest.approx(2 / 3, rel=0.01)
+    assert all(measurements.traffic(key, since)["r"].ok > 0 for key in SERVICES)
+
+    def readings(*pods, name="m0"):
+        return measurements.readings(Key("team", name), [Key("team", pod) for pod in pods])
+
+    assert readings("slice", "not shown yet") == pytest.approx({"GPUUtilization": 160, "GPUMemory": 60, "Query": 7})
+    assert readings("whole")["GPUUtilization"] == 30
+    assert isinstance(readings("whole")["GPUMemory"], Unknown)
+
+    faulty = {
+        "escapes": "jobs) or (jobs",
+        "pries": 'jobs{namespace="other"}',
+        "quotes": r'jobs{queue="x\"} or jobs or jobs{queue=\"x"}',
+        "clashes": "jobs + on() jobs",
+        "scalar": "1",
+        "nan": "jobs * NaN",
+    }
+    await refresh(SERVICES, ranged='max_over_time({__name__="jobs",queue!~"a|c"}[1m] offset 1ms)', **faulty)
+    assert (readings()["Query"], readings(name="ranged")["Query"]) == (7, 4)
+    assert all(isinstance(readings(name=name)["Query"], Unknown) for name in faulty)
+    assert await refresh(SERVICES, **faulty) == await refresh([first]) + 1

@@ -1,13 +1,15 @@
-from hypothesis import given
-from hypothesis import strategies as st
+import pytest
 
 from slicewise.policy.observed import Load, Unknown
-from slicewise.policy.scaling import apportion
 from tests.support.world import World
 
 
+def targeted(**scaling):
+    return World(scaling={"metrics": [{"type": "Concurrency", "target": 8}]} | scaling)
+
+
 def busy(replicas, **scaling):
-    world = World(scaling=scaling)
+    world = targeted(**scaling)
     world.see(load=Load(8 * replicas, 100))
     while world.status.ready_replicas < replicas:
         world.start_pods()
@@ -15,7 +17,7 @@ def busy(replicas, **scaling):
 
 
 def test_load_adds_replicas_and_says_why():
-    world = World()
+    world = targeted()
     world.see(load=Load(20, 100))
     assert world.replicas == 3
     assert world.events[-1].message == "from 1 to 3 replicas: 20.0 requests in flight, at 8 per replica"
@@ -29,10 +31,10 @@ def test_the_highest_count_of_several_metrics_wins():
 
 
 def test_the_count_stays_within_its_bounds():
-    world = World(scaling={"minReplicas": 2, "maxReplicas": 3})
+    world = targeted(minReplicas=2, maxReplicas=3)
     assert world.replicas == 2
     world.see(load=Load(1e300, 0))
-    assert world.replicas == 3
+    assert (world.replicas, world.condition("ScalingLimited")) == (3, ("True", "MaxReplicas"))
     world.edit(scaling={"maxReplicas": 1})
     assert world.replicas == 1
 
@@ -44,7 +46,7 @@ def test_a_little_over_the_target_changes_nothing():
 
 
 def test_pods_that_never_start_do_not_run_the_count_to_its_maximum():
-    world = World(scaling={"maxReplicas": 100})
+    world = targeted(maxReplicas=100)
     world.see(load=Load(10_000, 0))
     world.tick(600)
     assert world.replicas == 5
@@ -106,13 +108,20 @@ def test_steady_load_causes_no_writes():
         assert not world.wrote
 
 
-@given(st.integers(1, 50), st.lists(st.integers(0, 25), max_size=4))
-def test_every_share_is_within_one_replica_of_its_due_and_has_at_least_one(total, variants):
-    percents = [100 - sum(variants), *variants]
-    for count, percent in zip(apportion(total, percents), percents, strict=True):
-        assert count >= 1
-        assert abs(count - total * percent / 100) <= 1
+@pytest.mark.parametrize("kind", ["GPUUtilization", "GPUMemory", "Query"])
+def test_a_reading_sets_the_count_and_holds_it_while_it_is_unknown(kind):
+    metric = {"type": kind, "target": 70} | ({"query": "jobs"} if kind == "Query" else {})
+    world = targeted(metrics=[metric, {"type": "QueueLength", "target": 5}])
+    world.see(readings={kind: 200})
+    assert world.replicas == 3
+    world.see(readings={kind: Unknown("no samples")})
+    world.tick(3600)
+    assert (world.replicas, world.condition("ScalingActive")) == (3, ("False", "MetricsUnknown"))
+    world.see(load=Load(0, 0, waiting=20))
+    assert world.replicas == 4
 
 
-def test_replicas_follow_the_shares():
-    assert apportion(10, [80, 20]) == [8, 2]
+def test_with_an_objective_too_the_higher_count_wins():
+    world = World(slo={"latency": "1s"}, scaling={"metrics": [{"type": "RequestRate", "target": 1000}]})
+    world.carry(45, 60)
+    assert world.replicas >= 5

@@ -1,0 +1,1 @@
+"""How many replicas a service needs. docs/scaling.md explains the method."""

@@ -1,0 +1,1 @@
+"""Replaying a trace of requests against the scaling policy and its rivals."""
