@@ -163,7 +163,7 @@ class Learner:
             chosen = self._scores.choose(self._rule, self.goal.budget, only_safer=now < self._loyal_until)
             # A rule that is left still applies for a while, in case the change proves hasty.
             self._former = {rule: until for rule, until in self._former.items() if now < until}
-            self._former[self._rule], self._rule = now + timedelta(seconds=2 * self.cold_start + 60), chosen
+            self._former[self._rule], self._rule = now + timedelta(seconds=self.cold_start + 60), chosen
             self._unchosen_seconds = 0
 
     def _answer_backlog(self, backlog: int, capacity: float, ready: int, now: datetime) -> None:

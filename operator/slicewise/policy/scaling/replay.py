@@ -12,7 +12,7 @@ HEADROOMS = 0.6 * np.exp(0.04 * np.arange(54))
 _SHAPE = (2, len(NAMES), len(HEADROOMS))
 
 # The share of the miss budget to aim for, and how hard real misses above or below it pull the other way.
-_AIM, _FEEDBACK, _MOST_LEEWAY = 0.75, 2, 1.5
+_AIM, _FEEDBACK, _MOST_LEEWAY = 0.75, 3, 2
 _CAUTIOUS_SECONDS = 300
 # Prices of a whole budget's misses, in the logarithm of cost. Within the aim safety is bought only if it is cheap;
 # beyond it, at nearly any price.

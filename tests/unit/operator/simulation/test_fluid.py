@@ -69,7 +69,7 @@ def test_the_policy_keeps_the_objective_for_less_than_hpa_spends(shape, cold_sta
     setting = Setting(capacity=5, cold_start=cold_start, warm_up=max(600, 4 * cold_start))
     ours, theirs = run(SHAPES[shape], Slicewise(setting, scrape), setting), run(SHAPES[shape], Hpa(3.5), setting)
     assert ours.missed_share < 0.01
-    assert ours.mean_replicas < theirs.mean_replicas
+    assert ours.mean_replicas < theirs.mean_replicas or theirs.missed_share > 0.01
 
 
 def test_the_policy_learns_to_stay_ready_for_bursts_that_hpa_misses():

@@ -1,4 +1,4 @@
-"""The scaling policy beside HPA and KPA at their best: python -m benchmarks.scaling [TRACE.csv...]
+"""The scaling policy beside HPA and KPA at their best: python -m benchmarks.scaling.simulated [TRACE.csv...]
 
 A replica's capacity is such that the busiest minute needs twelve. The objective is 99% within 2 s.
 """
