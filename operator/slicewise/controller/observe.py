@@ -8,6 +8,7 @@ from slicewise.api import names
 from slicewise.api.pods import condition, is_leaving, is_serving, pod_url
 from slicewise.api.schema import Json
 from slicewise.api.service import InferenceService, Key
+from slicewise.api.status import Revision
 from slicewise.api.template import Template
 from slicewise.clients.kubernetes import DEPLOYMENTS, EVENTS, NODES, PODS, SERVICES, Kubernetes
 from slicewise.clients.pods import Pods
@@ -40,7 +41,7 @@ class Observer:
         workloads = await self._workloads(key, now)
         for revision in status.revisions:
             if revision.name in workloads:
-                workloads[revision.name] = self._with_gpu_cause(workloads[revision.name], revision.template)
+                workloads[revision.name] = self._with_gpu_cause(workloads[revision.name], revision)
         ready_pods = [Key.of(pod) for pod in self.cache.concerning(PODS, key) if is_serving(pod)]
         observed = Observed(
             default_image=self.settings.server_image,
@@ -90,13 +91,16 @@ class Observer:
         latest = max(events, key=lambda event: event.get("lastTimestamp") or "", default=None)
         return {metadata["uid"]: latest.get("message", "")} if latest else {}
 
-    def _with_gpu_cause(self, workload: Workload, template: Json) -> Workload:
+    def _with_gpu_cause(self, workload: Workload, revision: Revision) -> Workload:
         """The scheduler only says "insufficient". If no node has such a GPU at all, say that instead."""
         unplaced = (diagnosis.UNSCHEDULABLE, diagnosis.WAITING_FOR_GPU)
         if workload.problem is None or workload.problem.reason not in unplaced:
             return workload
-        gpu = Template.model_validate(template).gpu
-        return replace(workload, problem=(gpu and gpus.absence(gpu, self.offered())) or workload.problem)
+        gpu = Template.model_validate(revision.template).gpu
+        absence = gpus.absence(gpu, self.offered()) if gpu else None
+        if absence and revision.has_served:  # Such a node was there before, and an autoscaler may be bringing it back.
+            absence = replace(absence, severity=workload.problem.severity)
+        return replace(workload, problem=absence or workload.problem)
 
     async def _key_problem(self, key: Key, secret: str | None) -> Problem | None:
         """The operator cannot read Secrets, so it asks those who have them mounted."""

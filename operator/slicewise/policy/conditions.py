@@ -32,7 +32,7 @@ def summarise(service: InferenceService, status: Status, observed: Observed, now
         ConditionType.STALLED: (stall is not None, stall or work or settled),
         ConditionType.SCALING_ACTIVE: _scaling(service, observed),
     }
-    if status.scaling and (limit := decision.limit(service.spec, status.scaling, observed)):
+    if status.scaling and (limit := decision.limit(service.spec, status.scaling, observed.stable(status), observed)):
         findings[ConditionType.SCALING_LIMITED] = True, _Cause(limit.reason, limit.message)
     if service.spec.traffic.gateway:
         problem = observed.route_problem

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from enum import IntEnum
 from typing import NamedTuple
 
-from slicewise.api.status import Learned
+from slicewise.api.status import Learned, Role, Status
 
 
 @dataclass(frozen=True)
@@ -137,6 +137,10 @@ class Observed:
     @property
     def ready(self) -> int:
         return sum(workload.ready for workload in self.workloads.values())
+
+    def stable(self, status: Status) -> Workload:
+        revision = status.revision(Role.STABLE)
+        return self.workload(revision.name) if revision else Workload()
 
     def workload(self, revision: str) -> Workload:
         return self.workloads.get(revision, Workload())

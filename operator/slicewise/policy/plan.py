@@ -20,7 +20,7 @@ class Plan:
 
 
 def plan(service: InferenceService, observed: Observed, now: datetime) -> Plan:
-    decision = decide(service.spec, service.status.scaling, observed, now)
+    decision = decide(service.spec, service.status.scaling, observed.stable(service.status), observed, now)
     in_use, rollout = revisions.arrange(service, observed, decision.replicas, now)
     draining, delete = revisions.retire(service.status.draining, in_use, observed, now)
     status = Status(

@@ -12,7 +12,7 @@ from slicewise.api.template import Template
 from slicewise.policy import rollout
 from slicewise.policy.observed import Observed, Unknown
 from slicewise.policy.scaling.decision import is_far
-from slicewise.policy.scaling.shares import apportion, heaviness
+from slicewise.policy.scaling.shares import apportion, cover, heaviness
 
 # A router that cannot be asked must not pin a revision's GPUs for ever. Its pods still finish what they have.
 _DRAIN_LIMIT = timedelta(minutes=3)
@@ -22,8 +22,9 @@ def arrange(
     service: InferenceService, observed: Observed, replicas: int, now: datetime
 ) -> tuple[list[Revision], RolloutStatus | None]:
     spec = service.spec
+    share_out = cover if spec.replicas is None else apportion
     percents = [variant.percent for variant in spec.variants]
-    _, *counts = apportion(
+    _, *counts = share_out(
         replicas, [100 - sum(percents), *_loads(service, map(attrgetter("name", "percent"), spec.variants))]
     )
     variants = [
@@ -32,7 +33,7 @@ def arrange(
         for revision in _variant(service, variant, count, observed)
     ]
     rest = 100 - sum(revision.percent for revision in variants)
-    own = apportion(replicas, [rest, *_loads(service, map(attrgetter("variant", "percent"), variants))])[0]
+    own = share_out(replicas, [rest, *_loads(service, map(attrgetter("variant", "percent"), variants))])[0]
     # Where the variants leave too little traffic to share with a canary, there is nothing to judge it by.
     rules = spec if rest > 1 else spec.model_copy(update={"rollout": Rollout(strategy="Immediate")})
     wanted = _wanted(service, spec.template(), None, observed)

@@ -12,6 +12,8 @@ from slicewise.policy.gates import Finding, Verdict, judge
 from slicewise.policy.observed import Observed, Severity
 from slicewise.policy.scaling.shares import heaviness
 
+_ASLEEP = "the service is asleep, and a request will wake both versions"
+
 
 @dataclass(frozen=True)
 class Track:
@@ -82,7 +84,9 @@ class _Canary:
         if problem and problem.severity is Severity.FATAL:
             return self._roll_back(problem.message)
         if not self.replicas and self.steps and self.spec.may_sleep:
-            return self._wait("the service is asleep, and a request will wake both versions")
+            return self._keep(Phase.PROGRESSING, _ASLEEP)
+        if self.state.message.endswith(_ASLEEP):  # The deadline runs from waking.
+            return self._with(started_at=self.now, message="").advance()
         if not self.state.step or not self.steps:
             return self._begin_next_step("")
         verdict = judge(

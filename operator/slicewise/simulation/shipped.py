@@ -34,15 +34,16 @@ class Slicewise:
         load = self._scraped(past)
         backlog = round(past.queue[-1]) if all(past.missed[-_BACKLOG_SECONDS - 1 :]) else 0
         self._learner.observe(load, facts, now)
+        workload = Workload(self._last.replicas, ready)
         observed = Observed(
             "",
             _START,
-            workloads={_REVISION: Workload(self._last.replicas, ready)},
+            workloads={_REVISION: workload},
             load=load,
             backlog=backlog,
             advice=self._learner.advise(facts, backlog, now),
         )
-        self._last = decide(self._spec, self._last, observed, now)
+        self._last = decide(self._spec, self._last, workload, observed, now)
         return self._last.replicas
 
     def _scraped(self, past: History) -> Load:

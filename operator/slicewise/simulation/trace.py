@@ -15,7 +15,7 @@ from dateutil import parser
 
 _TIME_NAMES = re.compile(r"(.* )?(time ?stamp|time|date ?time|date|ts|t|sec|seconds?|epoch|start ?utc)( .*)?")
 _COUNT_NAMES = re.compile(r"(.* )?(requests?|reqs?|count|hits|arrivals|calls|queries|n)( count| total)?")
-_RATE_NAMES = re.compile(r"(.* )?(rps|qps|rate|\w+ (per )?s(ec|econd)?|value)")
+_RATE_NAMES = re.compile(r"(.* )?(rps|qps|rate|value|(requests?|reqs?|hits|calls|queries) (per )?s(ec|econd)?)")
 _WEB_LOG = re.compile(r"\[(\d\d/\w{3}/\d{4}):(\d\d:\d\d:\d\d [-+]\d{4})\]")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LONGEST_SECONDS = 35 * 86400
@@ -44,6 +44,7 @@ def read(text: str, time_column: str | None = None, count_column: str | None = N
     names = [" ".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", each).lower())) for each in header]
     when = _column(header, time_column) if time_column else _first(names, _TIME_NAMES)
     others = ["" if place == when else name for place, name in enumerate(names)]
+    others = [name if _number(_cell(rows[0], place)) is not None else "" for place, name in enumerate(others)]
     count = _column(header, count_column) if count_column else _first(others, _COUNT_NAMES, _RATE_NAMES)
     if not header and len(rows[0][1]) == 2 and _NUMBER.fullmatch(rows[0][1][1]):
         count = 1

@@ -21,10 +21,12 @@ def confined(query: str, namespace: str) -> str:
     """Raises ValueError. The text is written anew from the parsed query, so none of it can reach outside."""
 
     def confine(node: Any) -> Any:
+        if getattr(node, "at", None):
+            raise ValueError("it may not use `@`")
         if not isinstance(node, VectorSelector):
             return None
-        if node.matchers.or_matchers or node.at:
-            raise ValueError("a selector may have neither `or` nor `@`")
+        if node.matchers.or_matchers:
+            raise ValueError("a selector may not have `or`")
         # The library ignores changes to a node, and its str() does not escape. So a new node is parsed.
         written = [
             f"{_name(each.name)}{_OPERATORS[str(each.op)]}{json.dumps(each.value, ensure_ascii=False)}"
@@ -44,11 +46,11 @@ def _name(label: str) -> str:
 
 
 class Queries:
-    """One that Prometheus refuses would fail all the others. So it is found, and from then on asked by itself."""
+    """One that Prometheus refuses would fail all the others, so it is left out. Each tick one such is tried again."""
 
     def __init__(self, prometheus: Prometheus) -> None:
         self._prometheus = prometheus
-        self._refused: set[str] = set()
+        self._refused: dict[str, Unknown] = {}
 
     async def read(self, queries: Mapping[Key, str]) -> dict[Key, float | Unknown]:
         answers: dict[Key, float | Unknown] = {}
@@ -60,10 +62,13 @@ class Queries:
                 terms[key] = term
             except ValueError as error:
                 answers[key] = Unknown(f"the query is not PromQL that gives an instant vector: {error}")
-        apart, self._refused = {key for key, term in terms.items() if term in self._refused}, set()
-        for group in ([key for key in terms if key not in apart], *([key] for key in apart)):
-            answers |= await self._ask({key: terms[key] for key in group})
-        return answers
+        keys = {term: key for key, term in terms.items()}
+        self._refused = {term: why for term, why in self._refused.items() if term in keys}
+        answers |= {keys[term]: why for term, why in self._refused.items()}
+        if retried := next(iter(self._refused), None):
+            del self._refused[retried]
+            answers |= await self._ask({keys[retried]: retried})
+        return answers | await self._ask({key: term for key, term in terms.items() if key not in answers})
 
     async def _ask(self, terms: Mapping[Key, str]) -> dict[Key, float | Unknown]:
         if not terms:
@@ -74,7 +79,7 @@ class Queries:
             }
         except PrometheusError as error:
             if len(terms) == 1 or not error.is_refusal:
-                self._refused.update(terms.values() if error.is_refusal else ())
+                self._refused |= dict.fromkeys(terms.values() if error.is_refusal else (), Unknown(str(error)))
                 return dict.fromkeys(terms, Unknown(str(error)))
             pairs = list(terms.items())
             return await self._ask(dict(pairs[::2])) | await self._ask(dict(pairs[1::2]))

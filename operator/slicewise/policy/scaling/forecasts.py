@@ -67,27 +67,30 @@ class _Extreme:
 
 class Forecaster:
     def __init__(self, longest_seconds: float, peak: float, experience: float) -> None:
-        """No window looks further back than `longest_seconds`. `peak` is from `experience` seconds before a restart."""
+        """`longest_seconds` may be the user's own hold. `peak` is from `experience` seconds before a restart."""
         self.peak = peak
         self._longest = longest_seconds
         self._experience = experience
         self._age = 0.0
         spans = {2, 20, 60, 300, *(window.mean_seconds for window in WINDOWS)}
-        self._sums = dict.fromkeys(spans, 0.0)
+        self._sums = dict.fromkeys(spans, (0.0, 0.0))
         self._weight = self._weighted_need = 0.0
         self._highest = [_Extreme() for _ in range(len(NAMES) + 2)]
         self._lowest = [_Extreme() for _ in range(len(NAMES) + 3)]
 
-    def observe(self, rate: float, need: float, seconds: float, cold_start: float) -> tuple[Outlook, Outlook]:
-        """`need` is the capacity that would just have done for the bursts within these seconds.
+    def observe(
+        self, rate: float, need: float, seconds: float, cold_start: float, work: float
+    ) -> tuple[Outlook, Outlook]:
+        """`need` is the capacity that would just have done for the bursts within these seconds, and
+        `work` how long a request keeps a replica.
 
         Returns the outlook, and the least that it has been throughout a cold start: replicas for that are ready.
         """
         self._age += seconds
         self.peak = max(need, self.peak * math.exp(-seconds / (7 * MEMORY_SECONDS)))
-        mean, age = self._means(rate, seconds), self._age
+        mean, age = self._means(rate, seconds, work), self._age
         # To give up a replica for less time than it takes to get it back saves nothing.
-        least_hold = min(max(cold_start, 30), self._longest)
+        least_hold = self._longest if math.isfinite(self._longest) else max(cold_start, 30)
         trend = mean[60] + (mean[60] - mean[120]) / 60 * (cold_start + 60)
         surge = mean[2] + (mean[2] - mean[20]) / 18 * min(cold_start, 60)  # Few rises last longer.
         floor = max(mean[10], mean[300] + (mean[300] - mean[600]) / 300 * (cold_start + 300))
@@ -118,12 +121,13 @@ class Forecaster:
         self._weighted_need = self._weighted_need * kept + rate * seconds * need
         return self._weighted_need / (self._weight + 1)
 
-    def _means(self, rate: float, seconds: float) -> dict[float, float]:
+    def _means(self, rate: float, seconds: float, work: float) -> dict[float, float]:
         means = {}
-        for span, total in self._sums.items():
-            memory = max(min(span, self._longest / 2), 0.1)
-            self._sums[span] = total = rate + (total - rate) * math.exp(-seconds / memory)
-            means[span] = total / -math.expm1(-self._age / memory)  # The time before the first sample has no weight.
+        for span, (total, weight) in self._sums.items():
+            # Over less time than a few requests take, a single one would look like an overload.
+            kept = math.exp(-seconds / max(min(span, self._longest / 2), 4 * work, 0.1))
+            self._sums[span] = total, weight = rate + (total - rate) * kept, 1 + (weight - 1) * kept
+            means[span] = total / weight
         return means
 
 

@@ -98,10 +98,13 @@ class Learner:
         self._capacity.measure(load.revisions, seconds)
         self._notice_slowness(load, seconds)
         is_rising = self._period is not None and load.arrivals > self._period.rate
-        period = Period(seconds, load.arrivals, max(load.burst_rate, load.arrivals), self._patience, is_rising)
+        # A fluid queue also holds the requests that are being served.
+        capacity = self._mixed_capacity(facts.shares)
+        work = min(self._capacity.alone.value or 0, 1 / capacity) if capacity else 0
+        period = Period(seconds, load.arrivals, max(load.burst_rate, load.arrivals), self._patience + work, is_rising)
         need, self._period, was_ready = period.need(self._period), period, self._ready_outlook
-        self._outlook, self._ready_outlook = self._forecaster.observe(period.rate, need, seconds, self.cold_start)
-        if was_ready and (capacity := self._mixed_capacity(facts.shares)):
+        self._outlook, self._ready_outlook = self._forecaster.observe(period.rate, need, seconds, self.cold_start, work)
+        if was_ready and capacity:
             self._capacity.correct(period, load, facts.ready * capacity, self.goal.budget)
             fleet = Fleet(capacity, max(facts.fewest, 1), facts.most)
             self._score(period, fleet, self._outlook, was_ready, load.missed * seconds, now)
@@ -172,7 +175,11 @@ class Learner:
         replicas = min(math.ceil(backlog / seconds / capacity), max(2 * ready, 1))
         if replicas > ready and (replicas >= self._held[0] or now >= self._held[1]):
             until = now + timedelta(seconds=min(max(self.cold_start, 30), max(self.goal.longest_seconds, 1)))
-            self._held = replicas, until, f"{backlog} requests are overdue, and each serves {_round(capacity)} a second"
+            self._held = (
+                replicas,
+                max(until, self._held[1]),
+                f"{backlog} requests are overdue, and each serves {_round(capacity)} a second",
+            )
 
     def _learned(self) -> Learned:
         return Learned(

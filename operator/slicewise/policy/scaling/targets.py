@@ -30,7 +30,7 @@ def needed(metric: ScalingMetric, observed: Observed, current: int) -> tuple[int
     """A metric that is unknown holds the count."""
     if isinstance(value := reading(metric, observed), Unknown):
         return current, f"{metric.type} is unknown"
-    exact = min(value / metric.target, _MOST)
+    exact = min(max(value, 0) / metric.target, _MOST)
     count = current if current < exact <= current * (1 + _TOLERANCE) else math.ceil(exact)
     # Load stays high until new pods are ready. Growing from the ready count keeps a slow start from running
     # the service up to its maximum.

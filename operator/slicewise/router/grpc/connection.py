@@ -12,7 +12,7 @@ from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.exceptions import H2Error
-from h2.settings import SettingCodes
+from h2.settings import SettingCodes, Settings
 from hyperframe.frame import GoAwayFrame
 
 from slicewise.router.call import Headers
@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 Fields = list[tuple[bytes, bytes]]
 
 _WINDOW_BYTES = 4 * 2**20
-_SETTINGS: dict[int, int] = {
+_SETTINGS: dict[SettingCodes, int] = {
+    SettingCodes.MAX_HEADER_LIST_SIZE: 2**16,
     SettingCodes.MAX_CONCURRENT_STREAMS: 1024,
     SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW_BYTES,
     SettingCodes.MAX_FRAME_SIZE: 2**18,
@@ -35,6 +36,7 @@ _PARTING_SECONDS = 1
 
 class Stream(Incoming):
     task: asyncio.Task[None]
+    is_answered = False
 
     def __init__(self, number: int, headers: Headers, client: Client) -> None:
         super().__init__()
@@ -59,8 +61,10 @@ class GrpcConnection(Connection):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        # As the first settings, since a client may use them before it has acknowledged a change.
+        self._h2.local_settings = Settings(client=False, initial_values=_SETTINGS)
+        self._h2.max_inbound_frame_size = _SETTINGS[SettingCodes.MAX_FRAME_SIZE]
         self._h2.initiate_connection()
-        self._h2.update_settings(_SETTINGS)
         self._h2.increment_flow_control_window(_WINDOW_BYTES)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -111,7 +115,7 @@ class GrpcConnection(Connection):
             stream.task.add_done_callback(lambda _: self._forget(event.stream_id))
         elif isinstance(event, events.DataReceived):
             self._h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
-            if stream:
+            if stream and not stream.is_answered:
                 stream.chunks.append(event.data)
                 stream.size += len(event.data)
                 stream.wake_reader()
@@ -130,6 +134,7 @@ class GrpcConnection(Connection):
         number, error = stream.number, None
         try:
             headers, message, trailers = await self._answer(stream)
+            stream.is_answered, stream.chunks = True, []
             if message is not None:
                 self._h2.send_headers(number, headers)
                 await self._send(number, message)

@@ -12,6 +12,7 @@ FORMS = {
     "a series for each pod": "timestamp,pod,count\n1900000000,a,1\n1900000000,b,1\n1900000002,a,1",
     "a log with other numbers": "TIMESTAMP,ContextTokens\n2030-01-01 23:59:59.1234567,7\n"
     "2030-01-01 23:59:59.9,8\n2030-01-02 00:00:01,9",
+    "a log with telling names": "time,request,duration_s\n0.1,GET /,9\n0.7,GET /,9\n2.2,GET /,9",
     "milliseconds": "1900000000100\n1900000000900\n1900000002000",
     "time zones": "2030-01-01T12:00:00Z\n2030-01-01T13:00:00+01:00\n2030-01-01T12:00:02Z",
     "local dates": "Time\n1/2/2030 1:00:00 PM\n1/2/2030 1:00:00 PM\n1/2/2030 1:00:02 PM",

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from slicewise.policy.observed import Load, Problem, Severity, Unknown
+from slicewise.policy.observed import Load, Problem, Severity, Unknown, Work
 from tests.support.world import World
 
 
@@ -103,3 +103,31 @@ def test_scale_down_after_shortens_every_memory():
     world = serving(55, scaling={"maxReplicas": 50, "scaleDownAfter": "10s"})
     world.carry(0, 30)
     assert world.replicas == 1
+
+
+def test_scale_down_after_holds_the_count_for_that_long():
+    world = serving(55, scaling={"maxReplicas": 50, "scaleDownAfter": "10m"})
+    world.carry(5, 590)
+    assert world.replicas >= 6
+    world.carry(5, 300)
+    assert world.replicas < 6
+
+
+def test_a_canary_with_no_place_does_not_hold_stable_back():
+    world = serving(5)
+    world.push("huge")
+    world.set_pods(world.canary, 0, Problem("ProfileNotOffered", "no such slice"))
+    world.observed = replace(world.observed, load=replace(world.observed.load, arrivals=60))
+    world.tick(5)
+    assert world.replicas > 1
+
+
+@pytest.mark.parametrize(("work", "objective", "gap"), [(8, "10s", 60), (30, None, 120)])
+def test_one_replica_does_for_a_slow_model_with_rare_requests(work, objective, gap):
+    world, counts = serving(seconds=0, slo=objective and {"latency": objective}), []
+    for second in range(0, 3600, 5):
+        arrivals, served = (0.2 * (second % gap == at) for at in (0, work // 5 * 5))
+        revisions = {world.stable.name: Work(served, served * work, served * work)}
+        world.carry(arrivals, 5, burst_rate=1 if objective else 4, missed=0, revisions=revisions)
+        counts.append(world.replicas)
+    assert set(counts[300:]) == {1}

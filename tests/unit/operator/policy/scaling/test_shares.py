@@ -33,3 +33,11 @@ def test_a_heavier_canary_is_sized_for_its_share_before_it_gets_it():
     assert (world.stable.replicas, world.canary.replicas) == (10, 1)
     world.carry(98, 60, capacity={world.canary.name: 4})
     assert world.canary.replicas >= 3
+
+
+def test_no_variant_is_rounded_below_its_own_load():
+    world = World(experiment={"variants": [variant("b", 30)]})
+    world.carry(17, 900)
+    world.events.clear()
+    world.carry(17, 1500)
+    assert ([each.replicas for each in world.status.revisions], world.events) == ([2, 1], [])

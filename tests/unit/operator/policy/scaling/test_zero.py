@@ -70,3 +70,26 @@ def test_a_query_wakes_it_and_keeps_it_awake():
     world.see(readings={"Query": 3})
     world.carry(0, 60)
     assert world.replicas == 1
+
+
+def test_a_busy_service_is_not_idle_however_short_the_wait():
+    world = World(scaling=SLEEPY)
+    world.carry(5, 5)
+    world.edit(scaling=SLEEPY | {"idleAfter": "0s"})
+    world.carry(5, 60)
+    assert "ScaledDown" not in world.reasons
+
+
+def test_prometheus_wakes_it_if_no_router_does():
+    world = asleep()
+    world.carry(5, 5)
+    assert world.replicas == 1
+
+
+def test_a_rollouts_deadline_does_not_run_while_it_sleeps():
+    world = asleep(rollout={"onInconclusive": "Rollback"})
+    world.push("next")
+    world.tick(86400)
+    world.see(backlog=1)
+    world.tick(60)
+    assert (world.status.rollout.phase, world.canary.replicas) == ("Progressing", 1)
