@@ -93,7 +93,7 @@ def own_start_up(namespace, home):
 
 
 def waking(namespace, home):
-    namespace.serve(model="Serial", scaling={"minReplicas": 0, "idleAfter": "1s"})
+    namespace.serve(model="Serial", scaling={"minReplicas": 0, "maxReplicas": 1, "idleAfter": "1s"})
     print("\n| First answer, s | The pod's own start-up, s | Added, s |\n|---|---|---|")
     for _ in range(5):
         until(lambda: not namespace.names("pods", "--selector=slicewise.dev/service=m"))
