@@ -16,8 +16,11 @@ from dateutil import parser
 _TIME_NAMES = re.compile(r"(.* )?(time ?stamp|time|date ?time|date|ts|t|sec|seconds?|epoch|start ?utc)( .*)?")
 _COUNT_NAMES = re.compile(r"(.* )?(requests?|reqs?|count|hits|arrivals|calls|queries|n)( count| total)?")
 _RATE_NAMES = re.compile(r"(.* )?(rps|qps|rate|value|(requests?|reqs?|hits|calls|queries) (per )?s(ec|econd)?)")
+_KNOWN = re.compile("|".join(each.pattern for each in (_TIME_NAMES, _COUNT_NAMES, _RATE_NAMES)))
 _WEB_LOG = re.compile(r"\[(\d\d/\w{3}/\d{4}):(\d\d:\d\d:\d\d [-+]\d{4})\]")
+_COMMENT = re.compile(r"sep=|```|#(?![A-Z/0]+[!?]|N/A)")  # A spreadsheet's errors begin with # too.
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 _LONGEST_SECONDS = 35 * 86400
 
 Row = tuple[int, list[str]]
@@ -41,10 +44,11 @@ def read(text: str, time_column: str | None = None, count_column: str | None = N
     header, rows = _split_header(rows)
     if not rows:
         raise TraceError("it has no rows of data; write `second,requests`, or a timestamp on each line")
-    names = [" ".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", each).lower())) for each in header]
+    names = [_plain(each) for each in header]
     when = _column(header, time_column) if time_column else _first(names, _TIME_NAMES)
     others = ["" if place == when else name for place, name in enumerate(names)]
-    others = [name if _number(_cell(rows[0], place)) is not None else "" for place, name in enumerate(others)]
+    # In a log, `request` may be the request itself.
+    others = ["" if "/" in _cell(rows[0], place).replace("N/A", "") else name for place, name in enumerate(others)]
     count = _column(header, count_column) if count_column else _first(others, _COUNT_NAMES, _RATE_NAMES)
     if not header and len(rows[0][1]) == 2 and _NUMBER.fullmatch(rows[0][1][1]):
         count = 1
@@ -61,6 +65,10 @@ def read(text: str, time_column: str | None = None, count_column: str | None = N
         for second in seconds:
             counts[second] += 1
         return Trace(counts, offset, "one request on each line")
+    fractions = [row for row in rows if "." in _cell(row, count)]
+    if 0 < len(fractions) < len(rows) and all(_GROUPED.fullmatch(_cell(row, count)) for row in fractions):
+        number, text = fractions[0][0], _cell(fractions[0], count)
+        raise TraceError(f"line {number}: the point in {text!r} may mark thousands; write numbers without separators")
     for second, row in zip(seconds, rows, strict=True):
         counts[second] += _count(row, count)
     step = math.gcd(*seconds) if len(rows) > 5 else 1
@@ -73,7 +81,7 @@ def read(text: str, time_column: str | None = None, count_column: str | None = N
 
 def _rows(text: str) -> Iterator[Row]:
     lines = [(number, line.strip(" \x1a")) for number, line in enumerate(text.splitlines(), 1)]
-    lines = [(number, line) for number, line in lines if line.strip(",;\t ") and not line.startswith(("#", "sep="))]
+    lines = [(number, line) for number, line in lines if line.strip(",;\t ") and not _COMMENT.match(line)]
     if stamps := [(number, [" ".join(found.groups())]) for number, line in lines if (found := _WEB_LOG.search(line))]:
         yield from stamps
     elif any(line.startswith("{") for _, line in lines[:50]):
@@ -82,9 +90,12 @@ def _rows(text: str) -> Iterator[Row]:
         sample = [line for _, line in lines[-50:]]
         delimiter = next((each for each in "\t;|," if sum(each in line for line in sample) > len(sample) / 2), None)
         is_spaced = delimiter is None and all(re.fullmatch(r"[\d.]+ +[\d.]+", line) for line in sample[1:])
-        for number, line in lines:
-            cells = next(csv.reader([line], delimiter=delimiter or "\t", skipinitialspace=True))
-            yield number, line.split() if is_spaced else [cell.strip() for cell in cells]
+        texts = ("\t".join(line.split()) if is_spaced else f"{line}\n" for _, line in lines)
+        reader = csv.reader(texts, delimiter=delimiter or "\t", skipinitialspace=True)
+        try:
+            yield from ((lines[reader.line_num - 1][0], [cell.strip() for cell in cells]) for cells in reader)
+        except csv.Error as error:
+            raise TraceError(f"line {lines[reader.line_num - 1][0]}: {error}") from None
 
 
 def _json_rows(lines: Sequence[tuple[int, str]]) -> Iterator[Row]:
@@ -102,7 +113,7 @@ def _json_rows(lines: Sequence[tuple[int, str]]) -> Iterator[Row]:
 
 
 def _split_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
-    """The header is the last line of words before the data. Any above it are titles."""
+    """Of the lines of words before the data, the header has the most names that we know. Others are titles or units."""
 
     def is_data(cell: str) -> bool:
         return bool(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?|.*\d:\d\d.*", cell))
@@ -111,8 +122,13 @@ def _split_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
     start = next(
         (at for at, (_, cells) in enumerate(rows) if len(cells) >= width and any(map(is_data, cells))), len(rows)
     )
-    header = rows[start - 1][1] if start else []
+    above = [cells for _, cells in reversed(rows[:start])]
+    header = max(above, key=lambda cells: sum(bool(_KNOWN.fullmatch(_plain(each))) for each in cells), default=[])
     return header, [row for row in rows[start:] if row[1] != header]
+
+
+def _plain(name: str) -> str:
+    return " ".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def _first(names: Sequence[str], *patterns: re.Pattern[str]) -> int | None:
@@ -159,6 +175,8 @@ def _times(rows: list[Row], column: int) -> list[float]:
     for row, number in zip(rows, numbers, strict=True):
         if number is None or not math.isfinite(number):
             raise TraceError(f"line {row[0]}: {_cell(row, column)!r} is not a time")
+    if 30_000 < numbers[0] < 80_000 and numbers[0] % 1 and abs((numbers[-1] or 0) - numbers[0]) < 35:
+        raise TraceError("its times look like a spreadsheet's day numbers; export them as dates, or as seconds from 0")
     # Since 1970, in seconds or in thousandths, millionths or billionths of one.
     unit = next((10**power for power in (9, 6, 3) if numbers[0] > 10 ** (power + 8)), 1)
     return [(number or 0) / unit for number in numbers]
