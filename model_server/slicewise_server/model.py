@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import StrEnum
 from time import monotonic
-from typing import Any
 
 from slicewise_server import storage, tensors
 from slicewise_server.errors import (
@@ -22,9 +21,10 @@ from slicewise_server.errors import (
 )
 from slicewise_server.metrics import Metrics
 from slicewise_server.scheduling.admission import Admission
-from slicewise_server.scheduling.batcher import Batcher, Usage, Watcher
+from slicewise_server.scheduling.batcher import Batcher, Watcher
 from slicewise_server.scheduling.placement import Placement
 from slicewise_server.scheduling.selection import Ceilings
+from slicewise_server.scheduling.usage import Stopwatch, Usage
 from slicewise_server.scheduling.worker import Worker
 from slicewise_server.settings import Settings
 from slicewise_server.storage.fingerprint import fingerprint
@@ -51,18 +51,6 @@ class Answer:
     """The request's size as the model saw it; for text, its tokens."""
     is_cacheable: bool
     usage: Usage
-
-
-class _Stopwatch:
-    """Times work on the thread that does it, so that no wait for that thread is counted."""
-
-    seconds = 0.0
-
-    def time(self, work: Callable[..., Any], *arguments: Any) -> Any:
-        started = monotonic()
-        result = work(*arguments)
-        self.seconds += monotonic() - started
-        return result
 
 
 class Model:
@@ -163,7 +151,7 @@ class Model:
 
     async def _compute(self, inputs: Tensors, parameters: Parameters, max_rows: int, watcher: Watcher | None) -> Answer:
         task, started = self._task, monotonic()
-        usage, aside = Usage(), _Stopwatch()
+        usage, aside = Usage(), Stopwatch()
         if task.prepares_slowly:
             pieces = await self._helper.call(aside.time, task.prepare, inputs, parameters, max_rows)
         else:

@@ -15,9 +15,9 @@ def ended(service):
 
 
 def test_a_good_version_is_promoted_across_an_operator_restart_with_no_failed_request(namespace, system):
-    old = stable(namespace.serve(rollout=ROLLOUT))
+    old = stable(namespace.serve(rollout=ROLLOUT, replicas=1))
     with namespace.load() as replies:
-        namespace.apply(model="Better", rollout=ROLLOUT)
+        namespace.apply(model="Better", rollout=ROLLOUT, replicas=1)
         namespace.wait(lambda service: service["status"]["rollout"]["step"] >= 1)
         system.run("delete", "pods", "--selector=slicewise.dev/component=operator", "--wait=false")
         service = namespace.wait(ended)

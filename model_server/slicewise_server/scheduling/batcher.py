@@ -16,6 +16,7 @@ from slicewise_server.piece import Piece
 from slicewise_server.scheduling.cost import CostModel
 from slicewise_server.scheduling.placement import Placement
 from slicewise_server.scheduling.selection import Ceilings, choose, padded_size
+from slicewise_server.scheduling.usage import Usage, charge
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +24,6 @@ log = logging.getLogger(__name__)
 _HORIZON = 1024
 # CUDA graphs are recorded on a shape's second run, and replayed from the third.
 _WARM_UP_RUNS = 3
-# With no objective, a replica's capacity is reckoned in batches that take no longer than this.
-_PROMPT_SECONDS = 0.125
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,16 +39,6 @@ class BatchRecord:
 
 Watcher = Callable[[BatchRecord], None]
 """Is told once of each batch that held rows of its request."""
-
-
-@dataclass(slots=True)
-class Usage:
-    """One request's cost in seconds, by which its service is scaled."""
-
-    alone: float = 0
-    """What it would have taken with no company and no queue."""
-    work: float = 0
-    """Its share of the model's time, had its batches been as large as they may be."""
 
 
 @dataclass(eq=False, slots=True)
@@ -164,7 +153,7 @@ class Batcher:
             return
         self._report(batch, size, failed=False)
         self._learn(sum([piece.rows for piece in pieces]), size, seconds)
-        self._charge(batch, size, seconds)
+        charge([(job.usage, job.piece) for job in batch], size, seconds, self._cost, self.ceilings)
         for job, result in zip(batch, results, strict=True):
             if not job.result.done():
                 job.result.set_result(result)
@@ -184,19 +173,6 @@ class Batcher:
         # Only batches from a backlog show how fast a backlog drains.
         if self._queued_rows:
             self.seconds_per_row += 0.1 * (seconds / rows - self.seconds_per_row)
-
-    def _charge(self, batch: list[_Job], size: int, seconds: float) -> None:
-        cost, ceilings, rows, units = self._cost, self.ceilings, 0, 0
-        own: dict[int, tuple[Usage, int]] = {}
-        for job in batch:
-            rows, units = rows + job.piece.rows, units + (each := job.piece.rows * job.piece.length)
-            own[id(job.usage)] = job.usage, own.get(id(job.usage), (None, 0))[1] + each
-        most_seconds = ceilings.objective / 2 if ceilings.objective else _PROMPT_SECONDS
-        most_seconds = max(most_seconds, 1.25 * cost.seconds(size / rows))
-        work = seconds * cost.saving(size, min(ceilings.size, ceilings.rows * size / rows), most_seconds)
-        for usage, each in own.values():
-            usage.alone += seconds * cost.seconds(each) / cost.seconds(size)
-            usage.work += work * each / units
 
     def _lower_ceiling(self, failed_size: int) -> None:
         self._metrics.out_of_memory += 1

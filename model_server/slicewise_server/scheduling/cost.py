@@ -31,7 +31,7 @@ class CostModel:
     def saving(self, size: int, largest: float, most_seconds: float) -> float:
         """The time per unit in the largest batch allowed, as a part of that in this. Only sizes seen count."""
         timely = (most_seconds - self.fixed) / self.per_unit if self.per_unit else largest
-        full = max(size, min(largest, timely, max(each.size for each in self._points.values())))
+        full = max(size, min(largest, timely, max((each.size for each in self._points.values()), default=0)))
         return (self.seconds(full) / full) / (self.seconds(size) / size)
 
     def observe(self, size: int, seconds: float) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from operator import attrgetter
 
 from slicewise.api.service import InferenceService
 from slicewise.api.spec import Rollout, Variant
@@ -23,17 +22,15 @@ def arrange(
 ) -> tuple[list[Revision], RolloutStatus | None]:
     spec = service.spec
     share_out = cover if spec.replicas is None else apportion
-    percents = [variant.percent for variant in spec.variants]
-    _, *counts = share_out(
-        replicas, [100 - sum(percents), *_loads(service, map(attrgetter("name", "percent"), spec.variants))]
-    )
+    loads = _loads(service, [(variant.name, variant.percent) for variant in spec.variants])
+    _, *counts = share_out(replicas, [100 - sum(variant.percent for variant in spec.variants), *loads])
     variants = [
         revision
         for variant, count in zip(spec.variants, counts, strict=True)
         for revision in _variant(service, variant, count, observed)
     ]
     rest = 100 - sum(revision.percent for revision in variants)
-    own = share_out(replicas, [rest, *_loads(service, map(attrgetter("variant", "percent"), variants))])[0]
+    own = share_out(replicas, [rest, *_loads(service, [(each.variant, each.percent) for each in variants])])[0]
     # Where the variants leave too little traffic to share with a canary, there is nothing to judge it by.
     rules = spec if rest > 1 else spec.model_copy(update={"rollout": Rollout(strategy="Immediate")})
     wanted = _wanted(service, spec.template(), None, observed)
@@ -47,7 +44,7 @@ def arrange(
     return revisions + variants, track.rollout
 
 
-def _loads(service: InferenceService, percents: Iterable[tuple[str, int]]) -> list[float]:
+def _loads(service: InferenceService, percents: Iterable[tuple[str | None, int]]) -> list[float]:
     """Each variant's percent of the traffic, weighed by how much more or less work its model is than stable's."""
     known = {each.variant: each.capacity for each in service.status.revisions if each.role is not Role.CANARY}
     return [percent * heaviness(known.get(name), known.get(None)) for name, percent in percents]

@@ -25,7 +25,7 @@ async def share_limits(table: Table) -> None:
             await asyncio.sleep(_SECONDS)
             if not any(route.limiter for route in table.routes.values()):
                 continue
-            answers = await asyncio.gather(*(_ask(session, url) for url in table.peers))
+            answers = await asyncio.gather(*(_ask(session, url) for url in table.roster.peers))
             for name, route in table.routes.items():
                 if limiter := route.limiter:
                     # One that does not answer is taken to be as busy as this, so that together they keep the limit.

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import compress
+from time import monotonic
 
 import aiohttp
 
@@ -20,10 +22,10 @@ async def probe_starters(table: Table, rebuild: Callable[[], None]) -> None:
                 await table.began_holding.wait()
                 continue
             revisions = {pool.revision for route in holding for pool in route.split.pools}
-            urls = {name: url for name, (revision, url) in table.starting.items() if revision in revisions}
+            urls = {name: url for name, (revision, url) in table.roster.starting.items() if revision in revisions}
             answers = await asyncio.gather(*(_is_ready(session, url) for url in urls.values()))
             if any(answers):
-                table.vouch_for(name for name, is_ready in zip(urls, answers, strict=True) if is_ready)
+                table.roster.vouch_for(compress(urls, answers), monotonic())
                 rebuild()
             await asyncio.sleep(_SECONDS)
 

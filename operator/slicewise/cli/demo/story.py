@@ -88,7 +88,7 @@ class Story:
 
     def _roll_out(self, clients: Clients, uri: str, expected: Phase) -> tuple[str, Counter[tuple[str, bool]]]:
         with clients.sending(2) as tally:
-            self._apply(uri)
+            self._apply(uri, replicas=1)  # More would only share the same cores.
             status = self._wait("a verdict", lambda status: not status.revision(Role.CANARY) and not status.draining)
         rollout = status.rollout
         if rollout is None or rollout.phase is not expected:
@@ -103,10 +103,10 @@ class Story:
             _expect(label == expected, f"{sentence!r} was called {label}")
             self.narrator.success(f"{label} {score:.3f}  {sentence}")
 
-    def _apply(self, uri: str) -> None:
+    def _apply(self, uri: str, **spec: int) -> None:
         self.narrator.note(f"kubectl apply, with model.uri: {uri}")
         head = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": _NAME}}
-        self.kubectl.apply(head | {"spec": _SPEC | {"model": {"uri": uri}}})
+        self.kubectl.apply(head | {"spec": _SPEC | spec | {"model": {"uri": uri}}})
 
     def _wait(self, goal: str, is_reached: Callable[[Status], bool]) -> Status:
         status = Status()

@@ -68,11 +68,8 @@ def _count(
         return unchanged.model_copy(update={"is_capped": is_capped and needed == last.replicas})
     if not scaling.metrics:
         return ScalingStatus(replicas=needed, reason=why)  # The learner's forecasts have held it long enough.
-    since, peak, window = (
-        last.low_since or now,
-        max(needed, last.low_peak or 0),
-        scaling.scale_down_after or _TARGETS_HOLD,
-    )
+    since, peak = last.low_since or now, max(needed, last.low_peak or 0)
+    window = scaling.scale_down_after or _TARGETS_HOLD
     # The time for which no operator was watching proves nothing about the load.
     if now - max(since, observed.watching_since) < duration(window):
         return unchanged.model_copy(update={"low_since": since, "low_peak": peak, "is_capped": False})

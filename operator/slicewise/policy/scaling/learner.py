@@ -12,15 +12,13 @@ from slicewise.api.spec import Spec
 from slicewise.api.status import Learned, Status
 from slicewise.policy.observed import Advice, Load, Unknown
 from slicewise.policy.scaling.capacity import Capacity, Mean
+from slicewise.policy.scaling.follower import Follower
 from slicewise.policy.scaling.forecasts import NAMES, Forecaster, Outlook
-from slicewise.policy.scaling.replay import HEADROOMS, Fleet, Period, Rule, Scoreboard
+from slicewise.policy.scaling.replay import HEADROOMS, Fleet, Period
 
-_FIRST_RULE = Rule.nearest("30 s mean", 1.3, follows_surges=False)
 _GUESSED_COLD_START = 60
-_CHOOSE_EVERY_SECONDS = 30
 _LONGEST_TICK_SECONDS = 60
 _NEARLY_IDLE = 0.01
-_LONGEST_LOYALTY = timedelta(hours=6)
 
 
 class Goal(NamedTuple):
@@ -57,31 +55,24 @@ class Learner:
     def __init__(self, goal: Goal, status: Status, now: datetime) -> None:
         self.goal = goal
         past = (status.scaling and status.scaling.learned) or Learned(since=now)
-        self._since, experience = past.since, now - past.since
-        self._rule = _FIRST_RULE
-        if past.forecast:
-            self._rule = Rule.nearest(past.forecast, past.headroom, follows_surges=past.follows_surges)
-        # Its scores are gone, and a rule that was chosen for rare events would look wasteful until the next one.
-        self._loyal_until = now + min(experience, _LONGEST_LOYALTY)
-        self._former: dict[Rule, datetime] = {}
+        self._since = past.since
+        self._follower = Follower(past, goal.budget, now)
         self._cold_start = past.cold_start_seconds
         self._capacity = Capacity(
             {each.name: each.capacity for each in status.revisions if each.capacity}, past.efficiency
         )
-        self._forecaster = Forecaster(goal.longest_seconds, past.peak_rate, experience.total_seconds())
+        self._forecaster = Forecaster(goal.longest_seconds, past.peak_rate, (now - past.since).total_seconds())
         self._last_capacity: float | None = None
-        self._scores = Scoreboard()
         self._slow, self._is_hopeless = Mean(), False
         self._outlook: Outlook | None = None
         self._ready_outlook: Outlook | None = None
         self._period: Period | None = None
         self._measured: datetime | None = None
-        self._unscored_seconds = self._unchosen_seconds = 0.0
         self._active = now
         self._held = 0, now, ""
 
     def observe(self, load: Load | Unknown, facts: Facts, now: datetime) -> None:
-        """To be called once for each measurement."""
+        """`now` is when the load was measured. A measurement that has been seen is ignored."""
         self._capacity.keep_only(facts.shares)
         if isinstance(load, Unknown) or load.request_rate or load.concurrency:
             self._active = max(self._active, now)
@@ -106,8 +97,8 @@ class Learner:
         self._outlook, self._ready_outlook = self._forecaster.observe(period.rate, need, seconds, self.cold_start, work)
         if was_ready and capacity:
             self._capacity.correct(period, load, facts.ready * capacity, self.goal.budget)
-            fleet = Fleet(capacity, max(facts.fewest, 1), facts.most)
-            self._score(period, fleet, self._outlook, was_ready, load.missed * seconds, now)
+            fleet = Fleet(capacity, max(facts.fewest, 1), facts.most, self.cold_start)
+            self._follower.score(period, fleet, (self._outlook, was_ready), load.missed * seconds, now)
 
     def advise(self, facts: Facts, backlog: int, now: datetime) -> Advice:
         """`backlog` is the requests that routers hold for want of a pod, or have had overdue for some seconds."""
@@ -118,8 +109,7 @@ class Learner:
         if self._outlook is None or self._outlook.floors[0] > _NEARLY_IDLE:
             replicas, reason = facts.replicas, "kept until requests have been served and measured"
         if (capacity := self._mixed_capacity(facts.shares)) and self._outlook:
-            offers = [rule.rates(self._outlook) for rule in (self._rule, *self._former)]
-            expected, provided = max(offers, key=lambda rates: rates[1])
+            expected, provided = self._follower.rates(self._outlook)
             replicas = math.ceil(provided / capacity - 1e-9)
             headroom = (
                 f"{replicas * capacity / expected - 1:.0%} headroom" if expected > _NEARLY_IDLE else "nearly idle"
@@ -153,43 +143,25 @@ class Learner:
         self._slow.add(load.too_slow * seconds, served * seconds, seconds)
         self._is_hopeless = (self._slow.value or 0) > self.goal.budget * (0.5 if self._is_hopeless else 1.5)
 
-    def _score(
-        self, period: Period, fleet: Fleet, asked: Outlook, ready: Outlook, missed: float, now: datetime
-    ) -> None:
-        # What is missed before the first replicas could have come is no rule's fault.
-        self._unscored_seconds += period.seconds
-        if self._unscored_seconds <= self.cold_start + 60:
-            return
-        self._scores.record(period, fleet, asked, ready, missed)
-        self._unchosen_seconds += period.seconds
-        if self._unchosen_seconds >= _CHOOSE_EVERY_SECONDS and self._scores.age >= 2 * _CHOOSE_EVERY_SECONDS:
-            chosen = self._scores.choose(self._rule, self.goal.budget, only_safer=now < self._loyal_until)
-            # A rule that is left still applies for a while, in case the change proves hasty.
-            self._former = {rule: until for rule, until in self._former.items() if now < until}
-            self._former[self._rule], self._rule = now + timedelta(seconds=self.cold_start + 60), chosen
-            self._unchosen_seconds = 0
-
     def _answer_backlog(self, backlog: int, capacity: float, ready: int, now: datetime) -> None:
         """Clients that wait for their answers send no more than is served, so only the queue shows their demand."""
         seconds = self._patience + (self._capacity.alone.value or 0)
         replicas = min(math.ceil(backlog / seconds / capacity), max(2 * ready, 1))
         if replicas > ready and (replicas >= self._held[0] or now >= self._held[1]):
             until = now + timedelta(seconds=min(max(self.cold_start, 30), max(self.goal.longest_seconds, 1)))
-            self._held = (
-                replicas,
-                max(until, self._held[1]),
-                f"{backlog} requests are overdue, and each serves {_round(capacity)} a second",
-            )
+            reason = f"{backlog} requests are overdue, and each serves {_round(capacity)} a second"
+            self._held = replicas, max(until, self._held[1]), reason
 
     def _learned(self) -> Learned:
+        rule = self._follower.rule
         return Learned(
             since=self._since,
             cold_start_seconds=self._cold_start and round(self._cold_start),
             efficiency=round(self._capacity.efficiency, 2),
             peak_rate=round(self._forecaster.peak, 1),
-            forecast=NAMES[self._rule.forecast],
-            headroom=round(float(HEADROOMS[self._rule.headroom]), 2),
-            follows_surges=bool(self._rule.floor),
+            forecast=NAMES[rule.forecast],
+            headroom=round(float(HEADROOMS[rule.headroom]), 2),
+            follows_surges=bool(rule.floor),
         )
 
 

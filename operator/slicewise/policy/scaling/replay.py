@@ -79,6 +79,7 @@ class Fleet(NamedTuple):
     capacity: float
     fewest: int
     most: int
+    cold_start: float
 
     def for_each_rule(self, outlook: Outlook) -> Array:
         wanted = np.minimum(np.outer(outlook.forecasts, HEADROOMS), outlook.ceiling)

@@ -4,8 +4,9 @@ import pytest
 
 from slicewise_server.metrics import Metrics
 from slicewise_server.piece import Piece
-from slicewise_server.scheduling.batcher import Batcher, Usage
+from slicewise_server.scheduling.batcher import Batcher
 from slicewise_server.scheduling.selection import Ceilings
+from slicewise_server.scheduling.usage import Usage
 from tests.support.waiting import running
 
 

@@ -1,0 +1,48 @@
+"""What each request costs, by which its service is scaled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+from slicewise_server.piece import Piece
+from slicewise_server.scheduling.cost import CostModel
+from slicewise_server.scheduling.selection import Ceilings
+
+# With no objective, a replica's capacity is reckoned in batches that take no longer than this.
+_PROMPT_SECONDS = 0.125
+
+
+@dataclass(eq=False, slots=True)
+class Usage:
+    alone: float = 0
+    """The seconds that the request would have taken with no company and no queue."""
+    work: float = 0
+    """Its share of the model's time, had its batches been as large as they may be."""
+
+
+class Stopwatch:
+    """Times work on the thread that does it, so that no wait for that thread is counted."""
+
+    seconds = 0.0
+
+    def time(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        started = monotonic()
+        result = work(*arguments)
+        self.seconds += monotonic() - started
+        return result
+
+
+def charge(
+    batch: Sequence[tuple[Usage, Piece]], size: int, seconds: float, cost: CostModel, ceilings: Ceilings
+) -> None:
+    units: dict[Usage, int] = {}
+    for usage, piece in batch:
+        units[usage] = units.get(usage, 0) + piece.rows * piece.length
+    longest = size / sum([piece.rows for _, piece in batch])
+    most_seconds = max(ceilings.objective / 2 if ceilings.objective else _PROMPT_SECONDS, 1.25 * cost.seconds(longest))
+    work = seconds * cost.saving(size, min(ceilings.size, ceilings.rows * longest), most_seconds) / sum(units.values())
+    pace = seconds / cost.seconds(size)
+    for usage, own in units.items():
+        usage.alone += pace * cost.seconds(own)
+        usage.work += work * own
