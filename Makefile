@@ -4,13 +4,14 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 
-.PHONY: demo test lint unit e2e gpu format crds images kind kind-down
+.PHONY: demo test lint unit e2e cuda gpu format crds images kind kind-down
 
 demo: $(INSTALLED)  ## Serve, scale and roll out a real model on a local cluster.
 	@$(BIN)/slicewise demo
 
-test: lint  ## Everything that CI runs.
-	$(BIN)/pytest
+# The end-to-end tests mostly wait, so the rest runs beside them.
+test: $(INSTALLED)  ## Everything that CI runs.
+	$(MAKE) --jobs=2 --keep-going --output-sync=target --no-print-directory e2e lint unit cuda
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -24,8 +25,10 @@ unit: $(INSTALLED)  ## The tests that need no cluster.
 e2e: $(INSTALLED)  ## Set SLICEWISE_TEST_KUBECONFIG to use a cluster of your own.
 	$(BIN)/pytest tests/e2e
 
-gpu: $(INSTALLED)  ## The CUDA tests and benchmark. Without a GPU both skip.
+cuda: $(INSTALLED)
 	$(BIN)/pytest tests/gpu
+
+gpu: cuda  ## The CUDA tests and benchmark. Without a GPU both skip.
 	$(BIN)/python -m benchmarks.gpu
 
 format: $(INSTALLED)

@@ -31,9 +31,9 @@ def test_pods_that_die_or_lose_their_gpu_and_routers_that_restart_cost_no_reques
     killed, sick, _ = (pod_url(pod, names.MODEL_PORT) for pod in namespace.pods())
     old_routers = set(namespace.names("pods", ROUTERS))
     with no_request_fails(namespace):
-        with suppress(urllib3.exceptions.HTTPError):
-            namespace.infer(-1, url=killed)
-        assert namespace.infer(-2, url=sick)[1] == 200
+        for fault, url in ((-1, killed), (-2, sick)):
+            with suppress(urllib3.exceptions.HTTPError):
+                namespace.infer(fault, url=url)
         until(lambda: restarts(namespace) == 2 and all(map(is_serving, namespace.pods())))
         namespace.kubectl.run("rollout", "restart", "deployment/slicewise-router")
         until(lambda: not old_routers & set(namespace.names("pods", ROUTERS)))

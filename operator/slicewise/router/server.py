@@ -62,6 +62,8 @@ class Server:
     async def _keep_house(self) -> None:
         for turn in count():
             await asyncio.sleep(health.REVIEW_SECONDS)
+            # If we were held up ourselves, a pod that seems silent may have answered. So first read what has come.
+            await asyncio.sleep(0.005)
             self.table.review(monotonic())
             if turn % 4 == 0:
                 self.listener.sweep(monotonic())

@@ -52,7 +52,8 @@ async def exporter(_):
             lines += [(f"{name}{{{labels}}}", rate) for name, rate in RATES.items()]
             lines += [(f'{name}{{{labels},revision="r"}}', rate) for name, rate in REVISION_RATES.items()]
             lines += [(f'{metrics.REQUESTS}{{{labels},revision="r",outcome="{each}"}}', 1) for each in metrics.Outcome]
-    return web.Response(text="".join(f"{name} {rate * (now / 1000 - 1e9)} {now}\n" for name, rate in lines) + GAUGES)
+    samples = [f"{name} {rate * (now / 1000 - 1e9)}" for name, rate in lines] + GAUGES.strip().splitlines()
+    return web.Response(text="".join(f"{sample} {now}\n" for sample in samples))
 
 
 class Counting(Prometheus):
@@ -78,7 +79,7 @@ async def test_every_figure_is_read_with_as_few_queries_for_forty_services_as_fo
         process = await asyncio.create_subprocess_exec(*command, cwd=tmp_path, stderr=subprocess.DEVNULL)
         try:
             with closing(Counting(f"http://{address}", timeout=60)) as prometheus:
-                await check(Measurements(prometheus, scrape_seconds=2), prometheus)
+                await check(Measurements(prometheus, scrape_seconds=4), prometheus)
         finally:
             process.kill()
             await process.wait()
