@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from time import monotonic
 
@@ -49,8 +49,8 @@ class Answer:
     outputs: Tensors
     size: int
     """The request's size as the model saw it; for text, its tokens."""
-    is_cacheable: bool
-    usage: Usage
+    is_cacheable: bool = True
+    usage: Usage = field(default_factory=Usage)
 
 
 class Model:
