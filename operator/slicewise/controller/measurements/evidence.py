@@ -8,10 +8,8 @@ from slicewise.api import metrics
 from slicewise.api.metrics import Outcome
 from slicewise.api.service import Key
 from slicewise.clients.prometheus import Prometheus
-from slicewise.controller.measurements.load import service_of
+from slicewise.controller.measurements.load import REVISION_LABELS, service_of
 from slicewise.policy.observed import Traffic
-
-_LABELS = f"{metrics.NAMESPACE}, {metrics.MODEL}, {metrics.REVISION}"
 
 
 async def read(prometheus: Prometheus, steps: Mapping[Key, datetime], now: datetime) -> dict[Key, dict[str, Traffic]]:
@@ -27,13 +25,13 @@ async def read(prometheus: Prometheus, steps: Mapping[Key, datetime], now: datet
     async def increases(series: str, label: str) -> dict[tuple[Key, str], dict[str, float]]:
         union = " or ".join(f"increase({series}{each})" for each in ranges)
         found: dict[tuple[Key, str], dict[str, float]] = defaultdict(dict)
-        for labels, value in await prometheus.query(f"sum by ({_LABELS}, {label}) ({union})"):
+        for labels, value in await prometheus.query(f"sum by ({REVISION_LABELS}, {label}) ({union})"):
             found[service_of(labels), labels.get(metrics.REVISION, "")][labels.get(label, "inf")] = value
         return found
 
     outcomes = await increases(metrics.REQUESTS, metrics.OUTCOME)
     buckets = await increases(f"{metrics.LATENCY}_bucket", "le")
-    ages = await prometheus.query(f"max by ({_LABELS}) ({metrics.OLDEST_SECONDS})")
+    ages = await prometheus.query(f"max by ({REVISION_LABELS}) ({metrics.OLDEST_SECONDS})")
     oldest = {(service_of(labels), labels.get(metrics.REVISION)): age for labels, age in ages}
     traffic: dict[Key, dict[str, Traffic]] = defaultdict(dict)
     for (key, revision), counts in outcomes.items():

@@ -12,7 +12,7 @@ from slicewise.policy.observed import Load, Work
 
 # A range of four scrapes still holds two samples when one scrape fails.
 _SCRAPES_PER_WINDOW = 4
-_LABELS = f"{metrics.NAMESPACE}, {metrics.MODEL}, {metrics.REVISION}"
+REVISION_LABELS = f"{metrics.NAMESPACE}, {metrics.MODEL}, {metrics.REVISION}"
 
 
 def service_of(labels: Mapping[str, str]) -> Key:
@@ -43,7 +43,7 @@ async def read(prometheus: Prometheus, scrape_seconds: float, objectives: Mappin
 
     async def ask(promql: str) -> dict[Key, dict[str, float]]:
         found: dict[Key, dict[str, float]] = defaultdict(dict)
-        for labels, value in await prometheus.query(f"sum by ({_LABELS}) ({promql})"):
+        for labels, value in await prometheus.query(f"sum by ({REVISION_LABELS}) ({promql})"):
             found[service_of(labels)][labels.get(metrics.REVISION, "")] = value
         return found
 
