@@ -93,7 +93,12 @@ async def test_requests_that_arrive_as_the_gpu_is_lost_can_be_retried(rig, lose_
             await asyncio.wait([rig.running], timeout=0.001)
         with suppress(LoadError):
             await ended(rig)
-        assert {reply.status for reply in await asyncio.gather(*requests)} <= {None, 503}
+        await requests[0]
+        # A connection that was accepted in the last instant is closed by the end of the process, which is not here.
+        answered, stranded = await asyncio.wait(requests, timeout=1)
+        for request in stranded:
+            request.cancel()
+        assert {request.result().status for request in answered} <= {None, 503}
 
 
 @pytest.mark.parametrize("method", ["prepare", "finish"])
