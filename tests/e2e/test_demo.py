@@ -38,8 +38,8 @@ def test_the_demo_tells_its_whole_story_and_leaves_nothing(tmp_path):
     with demo(tmp_path) as process:
         story = process.stdout.read()
         assert process.wait() == 0, story
-    for line in ("ok POSITIVE", "ok 3 replicas", "ok 1 replica", "ok Promoted", "ok None of", "ok RolledBack"):
-        assert line in story
+    for line in ("POSITIVE", "3 replicas", "1 replica", "Promoted", "RolledBack: in shadow", "RolledBack: errors"):
+        assert f"ok {line}" in story
     assert (processes_in(tmp_path), list(tmp_path.iterdir())) == ([], [])
 
 

@@ -59,7 +59,7 @@ def test_a_settled_service_is_not_written_to_even_by_a_new_operator(namespace, s
     before = versions()
     for _ in range(3):
         namespace.apply(pod={"resources": resources, "env": [{"name": "EMPTY", "value": ""}]})
-    system.run("delete", "pods", "--selector=slicewise.dev/component=operator")
+    namespace.restart_operator()
     restarted = datetime.now(UTC)
 
     def has_led_for_a_while():

@@ -1,9 +1,15 @@
+from itertools import cycle, product
+
 import pytest
 
 from tests.support.cluster import condition, is_settled
+from tests.support.http import tensor
 from tests.support.waiting import until
 
-ROLLOUT = {"steps": [{"percent": 30, "hold": "3s"}, {"percent": 60, "hold": "3s"}], "gates": {"maxSlowdown": 3}}
+GATES = {"maxErrorIncrease": 0.05, "maxSlowdown": 3}
+ROLLOUT = {"steps": [{"percent": 50, "hold": "1s"}], "gates": GATES}
+SENTIMENT = {"uri": "hf://distilbert/distilbert-base-uncased-finetuned-sst-2-english"}
+WORK = 'sum(rate(slicewise_server_requests_total{pod=~"$revision-.*"}[$window]))'
 
 
 def stable(service):
@@ -14,17 +20,62 @@ def ended(service):
     return service["status"].get("rollout", {}).get("phase") in ("Promoted", "RolledBack") and is_settled(service)
 
 
-def test_a_good_version_is_promoted_across_an_operator_restart_with_no_failed_request(namespace, system):
-    old = stable(namespace.serve(rollout=ROLLOUT, replicas=1))
-    with namespace.load() as replies:
-        namespace.apply(model="Better", rollout=ROLLOUT, replicas=1)
-        namespace.wait(lambda service: service["status"]["rollout"]["step"] >= 1)
-        system.run("delete", "pods", "--selector=slicewise.dev/component=operator", "--wait=false")
+def test_a_good_version_passes_shadow_and_gates_across_an_operator_restart_and_is_approved(namespace):
+    gates = GATES | {"queries": [{"name": "work", "query": WORK, "maxIncrease": 10_000}]}
+    rules = {"shadow": {"percent": 100}, "steps": [{"percent": 50, "hold": "1s", "approval": True}], "gates": gates}
+    old = stable(namespace.serve(rollout=rules, replicas=1))
+    with namespace.load(ask=namespace.infer_by_grpc) as replies:
+        namespace.apply(model="Better", rollout=rules, replicas=1)
+        namespace.wait(lambda service: service["status"]["rollout"]["step"] == 1)
+        namespace.restart_operator()
+        paused = namespace.wait(lambda service: service["status"]["rollout"]["phase"] == "Paused")
+        shown = namespace.slicewise("status", "m").stdout
+        assert all(part in shown for part in ("awaiting approval", "query/work", "ShadowPassed", "answers agree")), (
+            shown
+        )
+        assert namespace.slicewise("promote", "m").stdout == "step 1 is approved\n"
+        assert namespace.slicewise("status", "m", "--watch").returncode == 0
         service = namespace.wait(ended)
         until(lambda: not namespace.names("pods", f"--selector=slicewise.dev/revision={old}"))
-    assert service["status"]["rollout"]["phase"] == "Promoted"
+    assert (service["status"]["rollout"]["phase"], service["spec"]) == ("Promoted", paused["spec"])
     assert set(replies) == {(old, 200), (stable(service), 200)}
     assert set(namespace.names("deployments")) == {stable(service), "slicewise-router"}
+
+
+@pytest.mark.local_cluster
+def test_on_a_full_cluster_a_rollout_borrows_and_is_aborted_retried_and_promoted_by_command(namespace):
+    spec = {"gpu": {"count": 1}, "replicas": 2, "rollout": {"steps": [{"percent": 50, "hold": "1h"}]}}
+    old = stable(namespace.serve(**spec))
+    with namespace.load(clients=1) as replies:
+        namespace.apply(model="Better", **spec)
+        service = namespace.wait(lambda service: service["status"]["rollout"]["step"] == 1)
+        assert "stable is down to 1 of 2 replicas" in service["status"]["rollout"]["message"]
+        refused = namespace.slicewise("promote", "m")
+        assert (refused.returncode, "is not waiting for you" in refused.stderr) == (1, True)
+        assert namespace.slicewise("abort", "m").returncode == 0
+        assert namespace.slicewise("status", "m", "--watch").returncode == 1
+        assert namespace.slicewise("retry", "m").returncode == 0
+        assert namespace.slicewise("promote", "m", "--full").returncode == 0
+        service = namespace.wait(ended)
+    assert (stable(service) != old, service["status"]["readyReplicas"]) == (True, 2)
+    assert {status for _, status in replies} == {200}
+
+
+def test_the_same_model_in_bf16_passes_shadow(namespace):
+    words = product(("The film", "Her acting", "This sequel"), ("is", "felt"), ("a delight", "dull", "superb", "awful"))
+    sentences = cycle([" ".join(each) for each in words])
+
+    def classify(_):
+        reply = namespace.post("/v2/models/m/infer", {"inputs": [tensor("text", "BYTES", [1], [next(sentences)])]})
+        return reply.headers["Slicewise-Revision"], reply.status
+
+    rules = {"strategy": "Immediate", "shadow": {"percent": 100, "minAgreement": 0.9}}
+    namespace.serve(model=SENTIMENT, rollout=rules, replicas=1)
+    namespace.apply(model=SENTIMENT, server={"precision": "bf16"}, rollout=rules, replicas=1)
+    namespace.wait(lambda service: "stepStartedAt" in service["status"]["rollout"])
+    with namespace.load(clients=1, ask=classify):
+        service = namespace.wait(lambda service: service["status"]["rollout"]["phase"] != "Shadowing")
+    assert [entry["verdict"] for entry in service["status"]["history"]] == ["ShadowPassed", "Promoted"]
 
 
 @pytest.mark.parametrize(

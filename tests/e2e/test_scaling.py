@@ -31,7 +31,7 @@ def test_a_service_sleeps_across_restarts_and_every_request_that_wakes_it_is_ans
     namespace.serve(scaling={"minReplicas": 0, "idleAfter": "1h"})
     old_routers = set(namespace.names("pods", ROUTERS))
     namespace.kubectl.run("rollout", "restart", "deployment/slicewise-router")
-    system.run("delete", "pods", "--selector=slicewise.dev/component=operator")
+    namespace.restart_operator()
     until(lambda: not old_routers & set(namespace.names("pods", ROUTERS)))
     # Starting a pod takes longer than this.
     namespace.apply(scaling={"minReplicas": 0, "idleAfter": "1s"})

@@ -1,5 +1,7 @@
 """One namespace of a real cluster, driven through kubectl."""
 
+import os
+import subprocess
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -10,8 +12,11 @@ import urllib3
 from open_inference.grpc import protocol
 
 from slicewise.api import names
+from slicewise.local import chart
+from slicewise.local.kubectl import Kubectl
 from tests.support.http import tensor
 from tests.support.manifests import manifest
+from tests.support.paths import SCRIPTS
 from tests.support.waiting import until
 
 HANDLERS = '''
@@ -60,6 +65,7 @@ class Failing(Good):
     def predict(self, inputs):
         return {"y": inputs["x"] * float("nan")}
 '''
+OPERATOR = "--selector=slicewise.dev/component=operator"
 ROUTERS = "--selector=slicewise.dev/component=router"
 MOUNT = {
     "volumes": [{"name": "model", "configMap": {"name": "handlers"}}],
@@ -113,6 +119,11 @@ class Namespace:
 
         return until(look, seconds, lambda: self.kubectl.run("describe", "infsvc,pods"))
 
+    def slicewise(self, *arguments):
+        scope = [f"--kubeconfig={self.kubectl.kubeconfig}", f"--namespace={self.kubectl.namespace}"]
+        command, wide = [SCRIPTS / "slicewise", *arguments, *scope], os.environ | {"COLUMNS": "250"}
+        return subprocess.run(command, capture_output=True, text=True, env=wide, check=False, timeout=180)
+
     def names(self, kind, *flags):
         return [each["metadata"]["name"] for each in self.kubectl.get(kind, *flags)["items"]]
 
@@ -139,6 +150,12 @@ class Namespace:
         body = {"inputs": [tensor("x", "FP32", [1], [seconds])]}
         response = self._http.request("POST", f"{url or self.url}/v2/models/{name}/infer", json=body, headers=headers)
         return response.headers.get("Slicewise-Revision"), response.status
+
+    def post(self, path, body):
+        return self._http.request("POST", self.url + path, json=body)
+
+    def restart_operator(self):
+        Kubectl(self.kubectl.kubeconfig, chart.NAMESPACE).run("delete", "pods", OPERATOR)
 
     def infer_by_grpc(self, seconds=0.0):
         inputs = [{"name": "x", "datatype": "FP32", "shape": [1], "contents": {"fp32_contents": [seconds]}}]

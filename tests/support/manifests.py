@@ -46,6 +46,14 @@ VALID = {
             ],
         }
     ),
+    "all of rollout": manifest(
+        rollout={
+            "shadow": {},
+            "steps": [{"percent": 5, "approval": True}],
+            "gates": {"maxRewardDrop": 0, "queries": [{"name": "q", "query": 'q{r="$revision"}', "maxDrop": 0}]},
+            "whenFull": "Replace",
+        }
+    ),
     "a cache with its defaults": manifest(traffic={"cache": {}}),
     "a status from another cluster": manifest() | {"status": {"replicas": 1}},
 }
@@ -93,6 +101,18 @@ INVALID = {
     "no steps": (manifest(rollout={"steps": []}), "spec.rollout.steps"),
     "step with no stable": (manifest(rollout={"steps": [{"percent": 100}]}), "spec.rollout.steps[0].percent"),
     "misspelt gate": (manifest(rollout={"gates": {"maxErorIncrease": 0.1}}), "spec.rollout.gates.maxErorIncrease"),
+    "agreement that no sample could show": (
+        manifest(rollout={"shadow": {"minAgreement": 1}}),
+        "spec.rollout.shadow.minAgreement",
+    ),
+    "one query for both sides": (
+        manifest(rollout={"gates": {"queries": [{"name": "q", "query": "up", "maxDrop": 1}]}}),
+        "spec.rollout.gates.queries[0].query",
+    ),
+    "query with no margin": (
+        manifest(rollout={"gates": {"queries": [{"name": "q", "query": 'q{r="$revision"}'}]}}),
+        "spec.rollout.gates.queries[0]",
+    ),
     "variants over 100": (
         manifest(experiment={"variants": [variant("a", 60), variant("b", 60)]}),
         "spec.experiment.variants",

@@ -45,9 +45,13 @@ def pod(name, address, labels, **metadata):
     return {"metadata": {"name": name, "labels": labels, **metadata}, "status": status}
 
 
-def service(name, revisions, conditions=(), **spec):
-    listed = [{"name": each, "role": role, "percent": share, "variant": each} for each, role, share in revisions]
-    return {"metadata": {"name": name}, "spec": spec, "status": {"revisions": listed, "conditions": list(conditions)}}
+def service(name, revisions, conditions=(), status=None, mirrored=0, **spec):
+    listed = [
+        {"name": each, "role": role, "percent": share, "variant": each, "mirrorPercent": mirrored}
+        for each, role, share in revisions
+    ]
+    status = {"revisions": listed, "conditions": list(conditions)} | (status or {})
+    return {"metadata": {"name": name}, "spec": spec, "status": status}
 
 
 class Rig:

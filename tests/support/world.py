@@ -1,33 +1,39 @@
 """A service and its surroundings, for walking the policy through time without a cluster."""
 
+from bisect import bisect_left
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from slicewise.api.metrics import LATENCY_BUCKETS
+import numpy as np
+
+from slicewise.api import names
 from slicewise.api.service import InferenceService
 from slicewise.api.status import ConditionType, Role, Status
+from slicewise.api.trial import BANDS
 from slicewise.controller.learners import Learners
 from slicewise.policy import events
-from slicewise.policy.observed import Load, Observed, Traffic, Unknown, Work, Workload
+from slicewise.policy.observed import Evidence, Load, Observed, Traffic, Unknown, Work, Workload
 from slicewise.policy.plan import plan
 from tests.support.manifests import manifest
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
-def traffic(ok=0, failed=0, rejected=0, seconds=0.05):
-    return traffic_of([seconds] * ok, failed, rejected)
+BLOCKS = 24
 
 
-def traffic_of(latencies, failed=0, rejected=0):
-    buckets = [(bound, sum(each <= bound for each in latencies)) for bound in (*LATENCY_BUCKETS, float("inf"))]
-    return Traffic(ok=len(latencies), failed=failed, rejected=rejected, latency=buckets)
+def traffic(ok=0, failed=0, seconds=0.05, agreed=0, disagreed=0, oldest=0):
+    """Spread evenly over the blocks, with every success taking the same time."""
+    latencies = np.zeros((BLOCKS, len(BANDS)))
+    latencies[:, bisect_left(BANDS, seconds)] = ok / BLOCKS
+    return Traffic(*(np.full(BLOCKS, each / BLOCKS) for each in (ok, failed, agreed, disagreed)), latencies, oldest)
 
 
 class World:
     def __init__(self, **spec):
         self.now, self.status, self.events, self.spec, self.generation = START, Status(), [], {}, 0
         self.observed = Observed("server:1", START, Workload(1, 1), "http://router", load=Load(0, 0))
+        self.annotations = {}
         self.restart_operator()
         self.edit(**spec)
         self.start_pods()
@@ -48,10 +54,12 @@ class World:
         self.tick()
 
     def set_pods(self, revision, ready, problem=None):
-        self.see(workloads={**self.observed.workloads, revision.name: Workload(ready, ready, problem)})
+        self.see(workloads={**self.observed.workloads, revision.name: Workload(ready, ready, problem, placed=ready)})
 
     def start_pods(self):
-        wanted = {revision.name: Workload(revision.replicas, revision.replicas) for revision in self.status.revisions}
+        wanted = {
+            each.name: Workload(each.replicas, each.replicas, placed=each.replicas) for each in self.status.revisions
+        }
         self.see(workloads={**self.observed.workloads, **wanted})
 
     def carry(self, rate, seconds, capacity=10, **load):
@@ -69,14 +77,20 @@ class World:
             if any(each.replicas != each.ready_replicas for each in self.status.revisions):
                 self.start_pods()
 
-    def measure(self, stable, canary):
-        self.see(traffic={self.stable.name: stable, self.canary.name: canary})
+    def measure(self, stable, canary, **more):
+        self.see(evidence=Evidence(stable, canary, **more))
+
+    def command(self, action, revision=None):
+        text = f"{action} {revision or self.status.rollout.revision} {len(self.events)}"
+        self.annotations = {names.COMMAND_ANNOTATION: text}
+        self.tick()
+        return self.status.command
 
     def tick(self, seconds=0):
         """One reconcile. The status goes through JSON each time, as it would across a restart."""
         self.now += timedelta(seconds=seconds)
         body = manifest(**self.spec) | {"status": self.status.wire()}
-        body["metadata"]["generation"] = self.generation
+        body["metadata"] |= {"generation": self.generation, "annotations": self.annotations}
         service = InferenceService.model_validate(body)
         advice = self.learners.advise(service, self.observed, self.now, self.now)
         decided = plan(service, replace(self.observed, advice=advice), self.now)
@@ -85,9 +99,17 @@ class World:
         workloads = {revision.name: Workload() for revision in self.status.revisions} | dict(self.observed.workloads)
         kept = {name: workload for name, workload in workloads.items() if name not in decided.delete}
         self.observed = replace(self.observed, workloads=kept)
-        steps = {status.rollout and status.rollout.step_started_at for status in (service.status, self.status)}
+        steps = {each and (each.step, each.step_started_at) for each in (service.status.rollout, self.status.rollout)}
         if len(steps) > 1:
-            self.observed = replace(self.observed, traffic=Unknown("a new step"))
+            self.observed = replace(self.observed, evidence=Unknown("a new step"))
+
+    @property
+    def rollout(self):
+        return self.status.rollout
+
+    @property
+    def shares(self):
+        return [(each.template["model"]["uri"].rpartition("/")[2], each.percent) for each in self.status.revisions]
 
     @property
     def stable(self):
@@ -108,3 +130,16 @@ class World:
     def condition(self, kind):
         found = self.status.condition(ConditionType(kind))
         return found.status, found.reason
+
+
+def live_canary(**spec):
+    world = World(**spec)
+    world.push("b")
+    world.start_pods()
+    return world
+
+
+def pass_step(world):
+    world.measure(traffic(9000), traffic(1000))
+    world.tick(60)
+    world.start_pods()

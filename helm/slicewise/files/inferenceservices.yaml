@@ -385,12 +385,43 @@ spec:
                     - Canary
                     - Immediate
                     type: string
+                  shadow:
+                    description: Before the first step, the new version gets copies of requests, and its answers are compared
+                      with stable's.
+                    properties:
+                      percent:
+                        default: 20
+                        description: The share of requests that is copied.
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                      minAgreement:
+                        default: 0.98
+                        description: The share of answers that must agree.
+                        maximum: 0.9999
+                        minimum: 0
+                        type: number
+                      tolerance:
+                        default: 0.05
+                        description: How far apart two rows of numbers may be and still agree, as a part of their length.
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      minSimilarity:
+                        default: 0.99
+                        description: The cosine from which two embeddings agree.
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                    type: object
                   steps:
                     default:
                     - percent: 10
                       hold: 1m
+                      approval: false
                     - percent: 50
                       hold: 1m
+                      approval: false
                     description: The canary's steps, in order.
                     items:
                       description: One step of a canary.
@@ -407,6 +438,10 @@ spec:
                           maxLength: 32
                           pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
                           type: string
+                        approval:
+                          default: false
+                          description: Once the step has passed, stay at it until `slicewise promote`.
+                          type: boolean
                       required:
                       - percent
                       type: object
@@ -414,11 +449,12 @@ spec:
                     minItems: 1
                     type: array
                   gates:
-                    description: How much worse than stable a canary may be, over the same period.
+                    description: How much worse than stable a canary may be, over the same period. Narrow margins need much
+                      traffic.
                     properties:
                       maxErrorIncrease:
                         default: 0.01
-                        description: 'The most that the share of failed, or of rejected, requests may rise: 0.01 is one point.'
+                        description: 'The most that the share of errors may rise: 0.01 is one point.'
                         maximum: 1
                         minimum: 0
                         type: number
@@ -427,6 +463,50 @@ spec:
                         description: 'The most that latency at slo.percentile may rise: 0.2 is 20%.'
                         minimum: 0
                         type: number
+                      maxRewardDrop:
+                        minimum: 0
+                        type: number
+                        description: The most that the mean reward may fall, in its own unit. If this is set, each step waits
+                          for feedback.
+                      queries:
+                        description: Gates on your own PromQL.
+                        items:
+                          description: A figure of your own, which is asked for the canary and for stable.
+                          properties:
+                            name:
+                              description: What status calls it.
+                              maxLength: 32
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            query:
+                              description: PromQL with $revision for either's name, and $window for a range. It sees only
+                                this namespace's series.
+                              maxLength: 2000
+                              minLength: 1
+                              type: string
+                            maxIncrease:
+                              minimum: 0
+                              type: number
+                              description: The most that the figure may rise, in its own unit.
+                            maxDrop:
+                              minimum: 0
+                              type: number
+                              description: The most that it may fall.
+                          required:
+                          - name
+                          - query
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of maxIncrease and maxDrop
+                            rule: has(self.maxIncrease) != has(self.maxDrop)
+                          - fieldPath: .query
+                            message: must use $revision, or the canary and stable would get the same answer
+                            rule: self.query.contains('$revision')
+                        maxItems: 8
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
                     type: object
                     default: {}
                   deadline:
@@ -443,6 +523,15 @@ spec:
                     - Hold
                     - Promote
                     - Rollback
+                    type: string
+                  whenFull:
+                    default: Borrow
+                    description: 'With no spare GPU: wait, take stable''s but for one replica, or take even that one and go
+                      in untested.'
+                    enum:
+                    - Wait
+                    - Borrow
+                    - Replace
                     type: string
                 type: object
                 default: {}
@@ -613,6 +702,10 @@ spec:
                     x-kubernetes-list-map-keys:
                     - name
                     x-kubernetes-list-type: map
+                  missingReward:
+                    type: number
+                    description: 'What a user who sends no feedback counts as: 0 for clicks or sales. By default such users
+                      are left out.'
                 required:
                 - variants
                 type: object
@@ -792,6 +885,9 @@ spec:
                       default: 0
                       description: Its share of all traffic.
                       type: integer
+                    mirrorPercent:
+                      type: integer
+                      description: In shadow, the share of stable's requests that it gets a copy of.
                     replicas:
                       default: 0
                       description: How many pods it should have.
@@ -855,12 +951,22 @@ spec:
                     type: string
                   phase:
                     enum:
+                    - Shadowing
                     - Progressing
                     - Paused
                     - Promoted
                     - RolledBack
                     type: string
-                    description: Progressing, Paused, Promoted or RolledBack.
+                    description: Shadowing, Progressing, Paused, Promoted or RolledBack.
+                  awaiting:
+                    enum:
+                    - Waking
+                    - Pods
+                    - Hold
+                    - Evidence
+                    - Approval
+                    type: string
+                    description: 'What must come before it goes on: Waking, Pods, Hold, Evidence or Approval.'
                   message:
                     default: ''
                     description: What is awaited, or the evidence for the verdict.
@@ -869,22 +975,234 @@ spec:
                     description: When the rollout began.
                     format: date-time
                     type: string
+                  resumedAt:
+                    format: date-time
+                    type: string
+                    description: When it went on after sleep or a command. The deadline runs from then.
                   step:
                     default: 0
-                    description: The step in force, from 1; 0 until the canary has traffic.
+                    description: The step in force, from 1; 0 until the canary has users.
                     type: integer
                   stepStartedAt:
                     format: date-time
                     type: string
-                    description: When that step's traffic began.
+                    description: When the traffic of that step, or of the shadow, began.
                   stepsPassed:
                     default: 0
                     description: How many steps the canary has passed.
                     type: integer
+                  stepsApproved:
+                    default: 0
+                    description: The last step that was approved.
+                    type: integer
+                  hasPassedShadow:
+                    default: false
+                    description: Whether its answers were shown to agree with stable's.
+                    type: boolean
+                  isForced:
+                    default: false
+                    description: Whether a command has skipped the remaining steps.
+                    type: boolean
+                  room:
+                    type: integer
+                    description: On a full cluster, how many GPUs or slices stable and the canary share.
+                  ledger:
+                    type: string
+                    description: Names the record of this step's rewards.
+                  gates:
+                    description: The evidence of the current step.
+                    items:
+                      description: What one gate has found.
+                      properties:
+                        name:
+                          description: agreement, errors, latency, hangs, reward, or query/NAME.
+                          type: string
+                        verdict:
+                          description: Whether the canary is shown to be within the gate's margin, beyond it, or neither yet.
+                          enum:
+                          - NoWorse
+                          - Worse
+                          - Unknown
+                          type: string
+                        message:
+                          description: The evidence.
+                          type: string
+                        estimate:
+                          type: number
+                          description: The share that agrees; the rise in errors, reward or a query; or the slowdown, where
+                            0.2 is 20%.
+                        low:
+                          type: number
+                          description: The lower end of its 95% confidence sequence.
+                        high:
+                          type: number
+                          description: The upper end.
+                        moreNeeded:
+                          type: integer
+                          description: About how many more requests, users or readings the canary needs, if it goes on like
+                            this.
+                      required:
+                      - name
+                      - verdict
+                      - message
+                      type: object
+                    type: array
+                  shadow:
+                    description: The agreement of its answers with stable's.
+                    properties:
+                      name:
+                        description: agreement, errors, latency, hangs, reward, or query/NAME.
+                        type: string
+                      verdict:
+                        description: Whether the canary is shown to be within the gate's margin, beyond it, or neither yet.
+                        enum:
+                        - NoWorse
+                        - Worse
+                        - Unknown
+                        type: string
+                      message:
+                        description: The evidence.
+                        type: string
+                      estimate:
+                        type: number
+                        description: The share that agrees; the rise in errors, reward or a query; or the slowdown, where
+                          0.2 is 20%.
+                      low:
+                        type: number
+                        description: The lower end of its 95% confidence sequence.
+                      high:
+                        type: number
+                        description: The upper end.
+                      moreNeeded:
+                        type: integer
+                        description: About how many more requests, users or readings the canary needs, if it goes on like
+                          this.
+                    required:
+                    - name
+                    - verdict
+                    - message
+                    type: object
                 required:
                 - revision
                 - phase
                 - startedAt
+                type: object
+              experiment:
+                description: The results since the experiment's models, percents or header last changed.
+                properties:
+                  ledger:
+                    description: Names the record of its users and rewards.
+                    type: string
+                  startedAt:
+                    description: When counting began.
+                    format: date-time
+                    type: string
+                  arms:
+                    description: spec.model, if it has users, and then the variants.
+                    items:
+                      description: The users of one model.
+                      properties:
+                        variant:
+                          type: string
+                          description: The variant; absent for spec.model.
+                        revision:
+                          description: The revision that answers them.
+                          type: string
+                        percent:
+                          description: The share of users that it should have.
+                          type: integer
+                        users:
+                          default: 0
+                          description: The users that it has answered.
+                          type: integer
+                        ratedUsers:
+                          default: 0
+                          description: Those with a reward.
+                          type: integer
+                        meanReward:
+                          type: number
+                          description: The mean over users of each one's mean reward.
+                        effect:
+                          description: A variant's mean reward less that of spec.model. The intervals of all variants hold
+                            together with 95%.
+                          properties:
+                            estimate:
+                              description: The difference so far.
+                              type: number
+                            low:
+                              description: The least that it may be.
+                              type: number
+                            high:
+                              description: The most that it may be.
+                              type: number
+                          required:
+                          - estimate
+                          - low
+                          - high
+                          type: object
+                      required:
+                      - revision
+                      - percent
+                      type: object
+                    type: array
+                  isSplitOff:
+                    default: false
+                    description: Whether the arms' users do not match their percents. No winner is declared then.
+                    type: boolean
+                  winner:
+                    type: string
+                    description: The revision that is shown to be best against spec.model, or spec.model's if it beats every
+                      variant.
+                  message:
+                    default: ''
+                    description: The results, in words.
+                    type: string
+                required:
+                - ledger
+                - startedAt
+                - arms
+                type: object
+              history:
+                description: The latest verdicts of rollouts and experiments, oldest first.
+                items:
+                  description: One verdict.
+                  properties:
+                    time:
+                      description: When it was reached.
+                      format: date-time
+                      type: string
+                    revision:
+                      description: The revision that it is about.
+                      type: string
+                    verdict:
+                      description: ShadowPassed, StepPassed, Promoted, RolledBack, Cancelled or ExperimentEnded.
+                      type: string
+                    evidence:
+                      description: What it rests on.
+                      type: string
+                  required:
+                  - time
+                  - revision
+                  - verdict
+                  - evidence
+                  type: object
+                type: array
+              command:
+                description: The latest command from the slicewise.dev/command annotation. Each is carried out once.
+                properties:
+                  text:
+                    description: 'The annotation''s value: an action, a revision, and any word that makes it new.'
+                    type: string
+                  isAccepted:
+                    description: Whether it was carried out.
+                    type: boolean
+                  message:
+                    description: What came of it.
+                    type: string
+                required:
+                - text
+                - isAccepted
+                - message
                 type: object
               scaling:
                 description: The latest scaling decision.

@@ -65,6 +65,10 @@ rules:
     resources: [leases]
     resourceNames: [slicewise-operator]
     verbs: [get, update]
+  # Each experiment's ledger.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

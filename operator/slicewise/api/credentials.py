@@ -1,16 +1,31 @@
-"""Finding the API server, for the operator and the router alike."""
+"""Finding the API server, for the operator, the router and the command line alike."""
 
 import os
+from pathlib import Path
 
 from kubernetes.aio import client, config
 
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
-async def load_credentials(kubeconfig: str | None = None) -> client.Configuration:
-    """From the named kubeconfig, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
+
+async def load_credentials(kubeconfig: str | None = None, context: str | None = None) -> client.Configuration:
     configuration = client.Configuration()
-    kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
-    if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
-        config.load_incluster_config(configuration)
+    if file := _file(kubeconfig):
+        await config.load_kube_config(file, context, client_configuration=configuration, persist_config=False)
     else:
-        await config.load_kube_config(kubeconfig, client_configuration=configuration, persist_config=False)
+        config.load_incluster_config(configuration)
     return configuration
+
+
+def default_namespace(kubeconfig: str | None = None, context: str | None = None) -> str:
+    if not (file := _file(kubeconfig)):
+        return _OWN_NAMESPACE.read_text().strip()
+    contexts, current = config.list_kube_config_contexts(file)
+    chosen = next((each for each in contexts if each["name"] == context), current)
+    return str(chosen["context"].get("namespace") or "default")
+
+
+def _file(kubeconfig: str | None) -> str | None:
+    """The named one, else $KUBECONFIG, else none in a pod, which has its service account, else the usual one."""
+    usual = None if "KUBERNETES_SERVICE_HOST" in os.environ else "~/.kube/config"
+    return kubeconfig or os.environ.get("KUBECONFIG") or usual

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 REQUESTS = "slicewise_router_requests_total"
 LATENCY = "slicewise_router_latency_seconds"
+TRIAL_REQUESTS = "slicewise_router_trial_requests_total"
+TRIAL_LATENCIES = "slicewise_router_trial_latencies_total"
 OLDEST_SECONDS = "slicewise_router_oldest_request_seconds"
 BUSY_SECONDS = "slicewise_router_busy_seconds_total"
 ARRIVALS = "slicewise_router_arrivals_total"
@@ -23,8 +25,9 @@ NAMESPACE = "model_namespace"
 MODEL = "model"
 REVISION = "revision"
 OUTCOME = "outcome"
+BAND = "band"
 
-# From 1 ms to 71 s in steps of 25%: fine enough to tell a slower canary from its stable.
+# From 1 ms to 71 s in steps of 25%.
 LATENCY_BUCKETS = tuple(float(f"{0.001 * 1.25**step:.3g}") for step in range(51))
 
 

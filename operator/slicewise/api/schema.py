@@ -92,6 +92,7 @@ Switch = Annotated[bool, Field(strict=True)]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Duration = Annotated[Text, Field(pattern=DURATION_PATTERN, max_length=32)]
 ObjectName = Annotated[Text, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
+ShortName = Annotated[Text, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=32)]
 Quantity = Annotated[
     Text,
     Field(pattern=QUANTITY_PATTERN),

@@ -4,8 +4,10 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
+from slicewise.api.experiment import Experiment, Variant
+from slicewise.api.rollout import Rollout
 from slicewise.api.schema import Count, Duration, Number, Rule, Struct, Text, distinct, keyed_by
-from slicewise.api.template import Gpu, Model, Server, Template
+from slicewise.api.template import Template
 from slicewise.api.traffic import Traffic
 
 _DEFAULT_MAX_REPLICAS = 10
@@ -79,77 +81,6 @@ class Scaling(Struct):
     @property
     def ceiling(self) -> int:
         return self.max_replicas or max(_DEFAULT_MAX_REPLICAS, self.min_replicas)
-
-
-class Step(Struct):
-    """One step of a canary."""
-
-    percent: Annotated[Count, Field(ge=1, le=99)]
-    """The canary's share of requests. Stable keeps some, to be compared with; promotion follows the last step."""
-    hold: Duration = "1m"
-    """The shortest time spent at this step."""
-
-
-class Gates(Struct):
-    """How much worse than stable a canary may be, over the same period."""
-
-    max_error_increase: Annotated[Number, Field(ge=0, le=1)] = 0.01
-    """The most that the share of failed, or of rejected, requests may rise: 0.01 is one point."""
-    max_slowdown: Annotated[Number, Field(ge=0)] = 0.2
-    """The most that latency at slo.percentile may rise: 0.2 is 20%."""
-
-
-class Rollout(Struct):
-    """How a change to model, server, gpu or pod reaches users."""
-
-    strategy: Literal["Canary", "Immediate"] = "Canary"
-    """Canary walks the steps. Immediate moves all traffic as soon as the new pods are ready."""
-    steps: list[Step] = Field(default=[Step(percent=10), Step(percent=50)], min_length=1, max_length=20)
-    """The canary's steps, in order."""
-    gates: Gates = Gates()
-    deadline: Duration = "30m"
-    """How long a rollout may wait for pods and for evidence, on top of its holds."""
-    on_inconclusive: Literal["Hold", "Promote", "Rollback"] = "Hold"
-    """What to do past the deadline. Promote still holds if the canary looks worse or Prometheus has no data."""
-
-
-class Variant(Struct):
-    """Another model for a share of the users. What it does not set, it takes from the stable revision."""
-
-    name: Annotated[Text, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=32)]
-    """The variant's name. Users stay with a name, also when its model changes."""
-    percent: Annotated[Count, Field(ge=0, le=100)]
-    """The share of users."""
-    model: Model
-    server: Server | None = None
-    gpu: Gpu | None = None
-
-    @property
-    def key(self) -> str:
-        return self.name
-
-    def template(self, base: Template) -> Template:
-        return Template(model=self.model, server=self.server or base.server, gpu=self.gpu or base.gpu, pod=base.pod)
-
-
-class Experiment(Struct):
-    """An A/B test. Users whom no variant takes get spec.model."""
-
-    sticky_header: Annotated[Text, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=64)] = "x-user-id"
-    """The request header that names the user. Requests without it are split at random."""
-    variants: Annotated[list[Variant], AfterValidator(distinct)] = Field(
-        min_length=1, max_length=10, json_schema_extra=keyed_by("name")
-    )
-    """The models under test."""
-
-    rules: ClassVar[tuple[Rule, ...]] = (
-        Rule(
-            "self.variants.map(v, v.percent).sum() <= 100",
-            lambda self: sum(variant.percent for variant in self.variants) <= 100,
-            "the variants' percents must not add up to more than 100",
-            field="variants",
-        ),
-    )
 
 
 class Spec(Template):

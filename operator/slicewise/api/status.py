@@ -6,6 +6,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from slicewise.api.experiment import ExperimentStatus
+from slicewise.api.progress import CommandStatus, Entry, RolloutStatus
 from slicewise.api.schema import Json, Opaque, Struct, keyed_by
 
 
@@ -20,20 +22,13 @@ class ConditionType(StrEnum):
 
 
 # The reasons of conditions that are about a rollout, and say nothing against the stable revision.
-ROLLOUT_REASONS = frozenset({"RollingOut", "RolloutPaused", "RolledBack"})
+ROLLOUT_REASONS = frozenset({"RollingOut", "AwaitingApproval", "RolloutPaused", "RolledBack"})
 
 
 class Role(StrEnum):
     STABLE = "Stable"
     CANARY = "Canary"
     VARIANT = "Variant"
-
-
-class Phase(StrEnum):
-    PROGRESSING = "Progressing"
-    PAUSED = "Paused"
-    PROMOTED = "Promoted"
-    ROLLED_BACK = "RolledBack"
 
 
 class Condition(Struct):
@@ -64,6 +59,8 @@ class Revision(Struct):
     """The variant that it serves, in an experiment."""
     percent: int = 0
     """Its share of all traffic."""
+    mirror_percent: int | None = None
+    """In shadow, the share of stable's requests that it gets a copy of."""
     replicas: int = 0
     """How many pods it should have."""
     ready_replicas: int = 0
@@ -89,25 +86,6 @@ class Draining(Struct):
     """The name of its Deployment."""
     since: datetime
     """When its traffic was moved."""
-
-
-class RolloutStatus(Struct):
-    """The current or latest rollout."""
-
-    revision: str
-    """The revision that is rolled out."""
-    phase: Phase
-    """Progressing, Paused, Promoted or RolledBack."""
-    message: str = ""
-    """What is awaited, or the evidence for the verdict."""
-    started_at: datetime
-    """When the rollout began."""
-    step: int = 0
-    """The step in force, from 1; 0 until the canary has traffic."""
-    step_started_at: datetime | None = None
-    """When that step's traffic began."""
-    steps_passed: int = 0
-    """How many steps the canary has passed."""
 
 
 class Learned(Struct):
@@ -165,6 +143,10 @@ class Status(Struct):
     draining: list[Draining] = Field(default_factory=list)
     """Revisions on their way out."""
     rollout: RolloutStatus | None = None
+    experiment: ExperimentStatus | None = None
+    history: list[Entry] = Field(default_factory=list)
+    """The latest verdicts of rollouts and experiments, oldest first."""
+    command: CommandStatus | None = None
     scaling: ScalingStatus | None = None
 
     def revision(self, role: Role) -> Revision | None:

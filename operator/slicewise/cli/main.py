@@ -5,12 +5,16 @@ from typing import Annotated
 
 import typer
 
-from slicewise.cli import local, programs, simulate, validate
+from slicewise.cli import local, programs, simulate, status, steer, validate
 from slicewise.cli.demo import command as demo
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(validate.validate)
+app.command()(status.status)
+app.command()(steer.promote)
+app.command()(steer.abort)
+app.command()(steer.retry)
 app.command()(simulate.simulate)
 app.command()(programs.operator)
 app.command()(programs.router)

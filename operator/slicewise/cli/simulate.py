@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from charset_normalizer import from_bytes
 from rich.console import Console
 from rich.table import Table
 
@@ -56,6 +55,8 @@ def simulate(
     plot: Annotated[Path | None, typer.Option(help="Draw the runs into a .png, .svg or .pdf file.")] = None,
 ) -> None:
     """Replay a trace of requests against the scaling policy, beside HPA, KEDA and Knative's KPA."""
+    from charset_normalizer import from_bytes
+
     from slicewise.simulation import fluid
     from slicewise.simulation import plot as plots
     from slicewise.simulation import trace as traces

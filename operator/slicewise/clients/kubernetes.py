@@ -36,6 +36,7 @@ class Kind(NamedTuple):
 
 
 INFERENCE_SERVICES = Kind(names.API_VERSION, names.PLURAL)
+CONFIG_MAPS = Kind("v1", "configmaps")
 DEPLOYMENTS = Kind("apps/v1", "deployments")
 DISRUPTION_BUDGETS = Kind("policy/v1", "poddisruptionbudgets")
 EVENTS = Kind("v1", "events")
@@ -63,8 +64,8 @@ class Kubernetes:
 
     @classmethod
     @asynccontextmanager
-    async def connect(cls, kubeconfig: str | None = None) -> AsyncIterator["Kubernetes"]:
-        async with client.ApiClient(await load_credentials(kubeconfig)) as api:
+    async def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator["Kubernetes"]:
+        async with client.ApiClient(await load_credentials(kubeconfig, context)) as api:
             yield cls(api)
 
     async def get(self, kind: Kind, key: Key) -> Json | None:

@@ -5,11 +5,14 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 import aiohttp
+import msgspec
 
 from slicewise.api import names
 from slicewise.api.schema import Json
+from slicewise.api.trial import Page
 
 _TIMEOUT = aiohttp.ClientTimeout(total=2)
 _LONG_TIMEOUT = aiohttp.ClientTimeout(total=20, connect=2)
@@ -49,6 +52,13 @@ class Pods:
     async def backlogs(self, router: str, *, may_wait: bool) -> dict[str, int]:
         """By model. If it may, the router keeps the answer back for a while until there is a backlog."""
         return _counts(await self._ask(router + names.BACKLOG_PATH + ("?wait" if may_wait else ""), _LONG_TIMEOUT))
+
+    async def journal(self, router: str, ledger: str, cursor: str) -> Page | None:
+        answer = await self._ask(f"{router}{names.JOURNAL_PATH}?{urlencode({'ledger': ledger, 'after': cursor})}")
+        try:
+            return msgspec.convert(answer, Page)
+        except msgspec.ValidationError:
+            return None
 
     async def server_state(self, url: str) -> ServerState | None:
         answer = await self._ask(url + names.STATE_PATH)

@@ -2,8 +2,11 @@
 
 import asyncio
 import math
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +18,12 @@ from urllib3.util import Retry
 class Sample(NamedTuple):
     labels: dict[str, str]
     value: float
+
+
+class Series(NamedTuple):
+    labels: dict[str, str]
+    values: dict[int, float]
+    """By the number of the step."""
 
 
 class PrometheusError(Exception):
@@ -63,22 +72,41 @@ class Prometheus:
     async def query(self, promql: str) -> list[Sample]:
         return await asyncio.get_running_loop().run_in_executor(self._threads, self._query, promql)
 
+    async def query_range(self, promql: str, start: datetime, end: datetime, step: int) -> list[Series]:
+        """Times are in whole seconds."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, self._query_range, promql, start, end, step)
+
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._connection.close()
 
     def _query(self, promql: str) -> list[Sample]:
-        try:
-            rows = self._connection.custom_query(promql)
-            samples = [Sample(row["metric"], float(row["value"][1])) for row in rows]
-        except PrometheusApiClientException as error:
-            raise PrometheusError(f"Prometheus answered with {str(error).partition(' (')[0]}") from error
-        except (KeyError, TypeError, ValueError) as error:
-            raise PrometheusError("the reply from Prometheus is not a query result") from error
-        except requests.exceptions.SSLError as error:
-            raise PrometheusError("the certificate of Prometheus is not trusted; see prometheus.caSecret") from error
-        except requests.RequestException as error:
-            raise PrometheusError("Prometheus cannot be reached, or does not answer in time") from error
-        except OSError as error:
-            raise PrometheusError(f"cannot read the credentials for Prometheus: {error}") from error
+        with _explained():
+            samples = [Sample(row["metric"], float(row["value"][1])) for row in self._connection.custom_query(promql)]
         return [sample for sample in samples if math.isfinite(sample.value)]
+
+    def _query_range(self, promql: str, start: datetime, end: datetime, step: int) -> list[Series]:
+        def by_step(points: list[tuple[float, str]]) -> dict[int, float]:
+            values = {round((time - start.timestamp()) / step): float(value) for time, value in points}
+            return {place: value for place, value in values.items() if place >= 0 and math.isfinite(value)}
+
+        with _explained():
+            rows = self._connection.custom_query_range(promql, start, end, str(step))
+            return [Series(row["metric"], by_step(row["values"])) for row in rows]
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except PrometheusApiClientException as error:
+        raise PrometheusError(f"Prometheus answered with {str(error).partition(' (')[0]}") from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise PrometheusError("the reply from Prometheus is not a query result") from error
+    except requests.exceptions.SSLError as error:
+        raise PrometheusError("the certificate of Prometheus is not trusted; see prometheus.caSecret") from error
+    except requests.RequestException as error:
+        raise PrometheusError("Prometheus cannot be reached, or does not answer in time") from error
+    except OSError as error:
+        raise PrometheusError(f"cannot read the credentials for Prometheus: {error}") from error

@@ -1,11 +1,8 @@
 """Hearing from the routers at once of requests that wait, since a scrape is too slow to wake a service."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 
-from slicewise.api import names
-from slicewise.api.pods import is_serving, pod_url
-from slicewise.api.schema import Json
 from slicewise.api.service import Key
 from slicewise.clients.pods import Pods
 
@@ -24,13 +21,12 @@ class Backlogs:
     def of(self, service: Key) -> int:
         return sum(self._reports.get(service, {}).values())
 
-    def follow(self, namespace: str, routers: Iterable[Json]) -> None:
-        urls = {url for pod in routers if is_serving(pod) and (url := pod_url(pod, names.ROUTER_PORT))}
+    def follow(self, namespace: str, urls: Collection[str]) -> None:
         before = self._listeners.pop(namespace, {})
         if urls:
             self._listeners[namespace] = {
                 url: before.pop(url) if url in before else asyncio.create_task(self._listen(namespace, url))
-                for url in urls
+                for url in set(urls)
             }
         for listener in before.values():
             listener.cancel()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from slicewise.api import names
+from slicewise.api.pods import is_serving, pod_url
 from slicewise.api.schema import Json
 from slicewise.api.service import Key
 from slicewise.clients import kubernetes as kinds
@@ -65,6 +66,11 @@ class Cache:
 
     def concerning(self, kind: Kind, key: Key) -> list[Json]:
         return list(self._groups.get((kind, key), {}).values())
+
+    def routers(self, namespace: str) -> list[str]:
+        """The URLs of those that are ready."""
+        pods = filter(is_serving, self.concerning(kinds.PODS, router_key(namespace)))
+        return [url for pod in pods if (url := pod_url(pod, names.ROUTER_PORT))]
 
     def put(self, kind: Kind, body: Json) -> None:
         key, known = Key.of(body), self.get(kind, Key.of(body))

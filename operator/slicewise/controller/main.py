@@ -22,6 +22,7 @@ from slicewise.controller.backlogs import Backlogs
 from slicewise.controller.cache import CLUSTER, Cache, router_key
 from slicewise.controller.front import Front
 from slicewise.controller.learners import Learners
+from slicewise.controller.ledgers import Ledgers
 from slicewise.controller.measurements import Measurements, Wanted
 from slicewise.controller.observe import Observer
 from slicewise.controller.queue import WorkQueue
@@ -48,6 +49,7 @@ class Operator:
         self._measurements = Measurements(prometheus, settings.scrape_seconds)
         self._backlogs = Backlogs(pods, self._queue.add)
         self._learners = Learners()
+        self._ledgers = Ledgers(kubernetes, pods, self._cache, settings.namespace)
         self._last_tick: float | None = None
 
     async def health(self, _: web.Request) -> web.Response:
@@ -66,6 +68,7 @@ class Operator:
             self._measurements,
             self._backlogs,
             self._learners,
+            self._ledgers,
             datetime.now(UTC),
         )
         writer = Writer(self._kubernetes, self._cache)
@@ -90,7 +93,7 @@ class Operator:
         if kind == INFERENCE_SERVICES:
             self._queue.add(router_key(key.namespace))
         elif key == router_key(key.namespace):
-            self._backlogs.follow(key.namespace, self._cache.concerning(PODS, key))
+            self._backlogs.follow(key.namespace, self._cache.routers(key.namespace))
             for service in self._cache.keys(INFERENCE_SERVICES, key.namespace):
                 self._queue.add(service)
 
@@ -107,6 +110,7 @@ class Operator:
         self._learners.keep_only(services)
         await asyncio.gather(
             self._measurements.refresh(Wanted.by(bodies), datetime.now(UTC)),
+            self._ledgers.refresh(bodies),
             self._servers.refresh(pod for key in services for pod in self._cache.concerning(PODS, key)),
         )
         if any(self._cache.keys(HTTP_ROUTES)):

@@ -8,19 +8,20 @@ from slicewise.api import names
 from slicewise.api.pods import condition, is_leaving, is_serving, pod_url
 from slicewise.api.schema import Json
 from slicewise.api.service import InferenceService, Key
-from slicewise.api.status import Revision
+from slicewise.api.status import Revision, Role
 from slicewise.api.template import Template
 from slicewise.clients.kubernetes import DEPLOYMENTS, EVENTS, NODES, PODS, SERVICES, Kubernetes
 from slicewise.clients.pods import Pods
 from slicewise.controller.backlogs import Backlogs
 from slicewise.controller.cache import CLUSTER, Cache, router_key
 from slicewise.controller.learners import Learners
+from slicewise.controller.ledgers import Ledgers
 from slicewise.controller.measurements import Measurements
 from slicewise.controller.servers import Servers
 from slicewise.controller.settings import Settings
 from slicewise.manifests import router
 from slicewise.policy import diagnosis, front, gpus
-from slicewise.policy.observed import Observed, Problem, Unknown, Workload
+from slicewise.policy.observed import Evidence, Observed, Problem, Unknown, Workload
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Observer:
     measurements: Measurements
     backlogs: Backlogs
     learners: Learners
+    ledgers: Ledgers
     started: datetime
 
     async def observe(self, service: InferenceService, now: datetime) -> Observed:
@@ -50,21 +52,30 @@ class Observer:
             url=router.url(address, self.settings.router) if address else None,
             workloads=workloads,
             load=self.measurements.load(key),
-            traffic=self.measurements.traffic(key, status.rollout.step_started_at if status.rollout else None),
+            evidence=self._evidence(service),
+            ledger=self.ledgers.get(status.experiment.ledger) if status.experiment else None,
             routed=await self._routed(key) if status.draining else Unknown("not asked"),
             tracing_endpoint=self.settings.router.tracing_endpoint,
             key_problem=await self._key_problem(key, service.spec.traffic.api_key_secret_name),
             readings=self.measurements.readings(key, ready_pods) if service.spec.scaling.metrics else {},
             backlog=self.backlogs.of(key),
+            is_freeing=any(diagnosis.is_shutting_down(pod, now) for pod in self.cache.concerning(PODS, key)),
         )
         return replace(observed, advice=self.learners.advise(service, observed, self.measurements.taken, now))
 
     async def work_in_flight(self, key: Key) -> Mapping[str, int]:
         """By pod, as the routers count it."""
-        return await self.pods.work_in_flight(self._serving_routers(key.namespace), key.name)
+        return await self.pods.work_in_flight(self.cache.routers(key.namespace), key.name)
 
     def offered(self) -> dict[str, int]:
         return gpus.offers(self.cache.concerning(NODES, CLUSTER))
+
+    def _evidence(self, service: InferenceService) -> Evidence | Unknown:
+        rollout, stable = service.status.rollout, service.status.revision(Role.STABLE)
+        evidence = self.measurements.evidence(service.key, rollout)
+        if isinstance(evidence, Evidence) and rollout and stable and (ledger := self.ledgers.get(rollout.ledger)):
+            return replace(evidence, rewards=(ledger.rewards(stable.name), ledger.rewards(rollout.revision)))
+        return evidence
 
     async def _workloads(self, key: Key, now: datetime) -> dict[str, Workload]:
         pods = self.cache.concerning(PODS, key)
@@ -106,13 +117,7 @@ class Observer:
         """The operator cannot read Secrets, so it asks those who have them mounted."""
         if secret is None:
             return None
-        return front.key_problem(
-            secret, await self.pods.has_keys(self._serving_routers(key.namespace), key.name, secret)
-        )
-
-    def _serving_routers(self, namespace: str) -> list[str]:
-        routers = filter(is_serving, self.cache.concerning(PODS, router_key(namespace)))
-        return [url for pod in routers if (url := pod_url(pod, names.ROUTER_PORT))]
+        return front.key_problem(secret, await self.pods.has_keys(self.cache.routers(key.namespace), key.name, secret))
 
     async def _routed(self, key: Key) -> frozenset[str] | Unknown:
         # A router that is shutting down is not Ready, but may still have requests in flight.

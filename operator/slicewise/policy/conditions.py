@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from slicewise.api.progress import Awaited, Phase
 from slicewise.api.service import InferenceService
-from slicewise.api.status import Condition, ConditionType, Phase, Revision, Role, Status
+from slicewise.api.status import Condition, ConditionType, Revision, Role, Status
 from slicewise.policy.observed import Observed, Severity, Unknown
 from slicewise.policy.scaling import decision, targets
 
@@ -98,8 +99,11 @@ def _causes(status: Status, observed: Observed) -> list[_Cause]:
     if problem := observed.key_problem:
         causes.append(_Cause(problem.reason, problem.message, problem.severity > Severity.PASSING))
     if (rollout := status.rollout) and rollout.phase is not Phase.PROMOTED:
-        reason = {Phase.PROGRESSING: "RollingOut", Phase.PAUSED: "RolloutPaused"}.get(rollout.phase, "RolledBack")
-        causes.append(_Cause(reason, f"{rollout.revision}: {rollout.message}", reason != "RollingOut"))
+        # A planned wait is no fault, and must not fail a GitOps health check.
+        stall = {Phase.PAUSED: "RolloutPaused", Phase.ROLLED_BACK: "RolledBack"}.get(rollout.phase)
+        planned = "AwaitingApproval" if rollout.awaiting is Awaited.APPROVAL else None
+        message = f"{rollout.revision}: {rollout.message}"
+        causes.append(_Cause(planned or stall or "RollingOut", message, bool(stall and not planned)))
     for revision in status.revisions:
         if revision.ready_replicas < revision.replicas:
             progress = f"{revision.name}: {revision.ready_replicas} of {revision.replicas} pods are ready"

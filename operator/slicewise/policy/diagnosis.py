@@ -28,7 +28,8 @@ def examine(deployment: Json, pods: Sequence[Json], warnings: Mapping[str, str],
     worst = max(filter(None, problems), key=lambda problem: (problem.severity, problem.message), default=None)
     ready = list(filter(is_serving, present))
     starts = tuple(filter(None, map(_start_seconds, ready)))
-    return Workload(pods=len(present), ready=len(ready), problem=worst, start_seconds=starts)
+    placed = sum(condition(pod, "PodScheduled").get("status") == "True" for pod in present)
+    return Workload(pods=len(present), ready=len(ready), problem=worst, start_seconds=starts, placed=placed)
 
 
 def is_stuck(pod: Json, now: datetime) -> bool:
@@ -36,6 +37,11 @@ def is_stuck(pod: Json, now: datetime) -> bool:
     waiting = (entry.get("state", {}).get("waiting", {}) for entry in _containers(pod))
     creating = any(state.get("reason") == "ContainerCreating" for state in waiting)
     return creating and _age(pod, now) > timedelta(seconds=10)
+
+
+def is_shutting_down(pod: Json, now: datetime) -> bool:
+    """Not one whose time is up: on a lost node it could stay for ever."""
+    return is_leaving(pod) and now < datetime.fromisoformat(pod["metadata"]["deletionTimestamp"])
 
 
 def _containers(pod: Json) -> list[Json]:

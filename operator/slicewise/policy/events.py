@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slicewise.api.status import ROLLOUT_REASONS, Condition, ConditionType, Phase, Status
+from slicewise.api.progress import Awaited, Phase, RolloutStatus
+from slicewise.api.status import ROLLOUT_REASONS, Condition, ConditionType, Status
 
 _ROUTINE = {"Serving", "ScaledToZero", "Starting", "Downloading", "Loading", "Warming", "Scaling", "Draining"}
 
@@ -15,24 +16,42 @@ class Event(NamedTuple):
 
 
 def between(before: Status, after: Status) -> list[Event]:
-    return [event for part in (_rollout, _scaling, _health, _weights, _gateway) for event in part(before, after)]
+    parts = _command, _rollout, _experiment, _scaling, _health, _weights, _gateway
+    return [event for part in parts for event in part(before, after)]
+
+
+def _command(before: Status, after: Status) -> Iterator[Event]:
+    if (command := after.command) and command != before.command:
+        yield Event("Commanded" if command.is_accepted else "CommandRefused", command.message, not command.is_accepted)
 
 
 def _rollout(before: Status, after: Status) -> Iterator[Event]:
     old, new = before.rollout, after.rollout
-    if old and (new is None or new.revision != old.revision):
-        if old.phase in (Phase.PROGRESSING, Phase.PAUSED):
+    if old and (new is None or (new.revision, new.started_at) != (old.revision, old.started_at)):
+        if not old.phase.is_final:
             yield Event("RolloutCancelled", f"{old.revision}: the spec no longer asks for it")
         old = None
-    if new is None or (old and (old.phase, old.step) == (new.phase, new.step)):
+    if new is None or (old and _stage(old) == _stage(new)):
         return
-    reason, warning = {
-        Phase.PROGRESSING: ("RolloutStep" if old else "RolloutStarted", False),
-        Phase.PAUSED: ("RolloutPaused", True),
-        Phase.PROMOTED: ("Promoted", False),
-        Phase.ROLLED_BACK: ("RolledBack", True),
-    }[new.phase]
+    if new.awaiting is Awaited.APPROVAL:
+        reason, warning = "AwaitingApproval", False
+    elif new.phase in (Phase.SHADOWING, Phase.PROGRESSING):
+        reason, warning = "RolloutStep" if old else "RolloutStarted", False
+    else:
+        reason, warning = "RolloutPaused" if new.phase is Phase.PAUSED else new.phase, new.phase is not Phase.PROMOTED
     yield Event(reason, f"{new.revision}: {new.message}", warning)
+
+
+def _stage(rollout: RolloutStatus) -> tuple[Phase, int, bool]:
+    return rollout.phase, rollout.step, rollout.awaiting is Awaited.APPROVAL
+
+
+def _experiment(before: Status, after: Status) -> Iterator[Event]:
+    old, new = before.experiment, after.experiment
+    if old and new and new.winner and new.winner != old.winner:
+        yield Event("ExperimentDecided", new.message)
+    if old and new and new.is_split_off and not old.is_split_off:
+        yield Event("SplitMismatch", new.message, warning=True)
 
 
 def _scaling(before: Status, after: Status) -> Iterator[Event]:

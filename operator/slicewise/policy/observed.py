@@ -1,12 +1,18 @@
 """The facts that decisions are made from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from slicewise.api.status import Learned, Role, Status
+from slicewise.policy.ledger import Ledger
+from slicewise.policy.statistics import Array
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ class Workload:
     """What each ready pod loaded; None for one that has not said."""
     start_seconds: tuple[float, ...] = ()
     """How long each ready pod took to get there."""
+    placed: int = 0
+    """The pods that have a node."""
 
 
 class Work(NamedTuple):
@@ -94,21 +102,42 @@ class Advice:
     is_hopeless: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Traffic:
-    """What one revision answered during the current step."""
+    """What one revision answered during the current step. Each array has a row for each block of time."""
 
-    ok: float = 0
-    rejected: float = 0
-    failed: float = 0
-    latency: Sequence[tuple[float, float]] = ()
-    """Ascending pairs of a bound in seconds and the number of successes at most that slow."""
+    successes: Array
+    errors: Array
+    agreed: Array
+    disagreed: Array
+    latencies: Array
+    """By band, the successes of warm pods that carry a like load."""
     oldest_seconds: float = 0
     """The age of the oldest request that it has yet to answer."""
 
     @property
-    def requests(self) -> float:
-        return self.ok + self.rejected + self.failed
+    def requests(self) -> Array:
+        return self.successes + self.errors
+
+    @cached_property
+    def error_share(self) -> float:
+        return float(self.errors.sum() / (self.requests.sum() or 1))
+
+    def during(self, blocks: NDArray[np.bool_]) -> "Traffic":
+        rows = self.successes, self.errors, self.agreed, self.disagreed, self.latencies
+        successes, errors, agreed, disagreed, latencies = (each[blocks] for each in rows)
+        return Traffic(successes, errors, agreed, disagreed, latencies, self.oldest_seconds)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """All that is known of the current step. Pairs are stable's and then the canary's."""
+
+    stable: Traffic
+    canary: Traffic
+    rewards: tuple[Array, Array] | Unknown = Unknown("the rewards have not been read yet")
+    readings: Mapping[str, tuple[Array, Array] | Unknown] = field(default_factory=dict)
+    """By gate, the answers to the user's queries."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +151,9 @@ class Observed:
     workloads: Mapping[str, Workload] = field(default_factory=dict)
     """By revision; one entry for each Deployment that exists or that could not be made."""
     load: Load | Unknown = Unknown("not measured yet")
-    traffic: Mapping[str, Traffic] | Unknown = Unknown("not measured yet")
+    evidence: Evidence | Unknown = Unknown("this step has not been measured yet")
+    ledger: Ledger | None = None
+    """The experiment's, once it has been read."""
     routed: frozenset[str] | Unknown = Unknown("not asked")
     """The revisions that some router still sends to, or awaits a reply from."""
     tracing_endpoint: str | None = None
@@ -133,6 +164,8 @@ class Observed:
     backlog: int = 0
     """Requests that routers hold for want of a pod, or have had overdue for some seconds."""
     advice: Advice | None = None
+    is_freeing: bool = False
+    """Whether some pod of the service is shutting down, and will soon give back its GPU."""
 
     @property
     def ready(self) -> int:

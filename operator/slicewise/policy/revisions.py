@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from slicewise.api.experiment import Variant
+from slicewise.api.rollout import Rollout
 from slicewise.api.service import InferenceService
-from slicewise.api.spec import Rollout, Variant
-from slicewise.api.status import Draining, Revision, Role, RolloutStatus
+from slicewise.api.status import Draining, Revision, Role
 from slicewise.api.template import Template
 from slicewise.policy import rollout
 from slicewise.policy.observed import Observed, Unknown
+from slicewise.policy.rollout import room
+from slicewise.policy.rollout.track import Track
 from slicewise.policy.scaling.decision import is_far
 from slicewise.policy.scaling.shares import apportion, cover, heaviness
 
@@ -19,11 +22,11 @@ _DRAIN_LIMIT = timedelta(minutes=3)
 
 def arrange(
     service: InferenceService, observed: Observed, replicas: int, now: datetime
-) -> tuple[list[Revision], RolloutStatus | None]:
+) -> tuple[list[Revision], Track]:
     spec = service.spec
     share_out = cover if spec.replicas is None else apportion
     loads = _loads(service, [(variant.name, variant.percent) for variant in spec.variants])
-    _, *counts = share_out(replicas, [100 - sum(variant.percent for variant in spec.variants), *loads])
+    planned, *counts = share_out(replicas, [100 - sum(variant.percent for variant in spec.variants), *loads])
     variants = [
         revision
         for variant, count in zip(spec.variants, counts, strict=True)
@@ -31,17 +34,23 @@ def arrange(
     ]
     rest = 100 - sum(revision.percent for revision in variants)
     own = share_out(replicas, [rest, *_loads(service, [(each.variant, each.percent) for each in variants])])[0]
+    stable = service.status.revision(Role.STABLE)
+    if stable and any(room.may_take(spec.rollout, each, stable, observed) for each in variants):
+        own = min(own, planned)  # Stable would otherwise keep the variant's GPU until the variant had one.
     # Where the variants leave too little traffic to share with a canary, there is nothing to judge it by.
-    rules = spec if rest > 1 else spec.model_copy(update={"rollout": Rollout(strategy="Immediate")})
+    untested = Rollout(strategy="Immediate", when_full=spec.rollout.when_full)
+    rules = spec if rest > 1 else spec.model_copy(update={"rollout": untested})
     wanted = _wanted(service, spec.template(), None, observed)
     track = rollout.advance(rules, wanted, service.status, observed, own, now)
 
     # Rounding must leave neither side without traffic, or there would be nothing to compare.
     share = min(math.ceil(rest * track.canary_percent / 100), max(rest - 1, 0))
-    revisions = [_placed(track.stable, Role.STABLE, rest - share, own, observed)]
+    revisions = [_placed(track.stable, Role.STABLE, rest - share, track.stable_replicas, observed)]
     if track.canary:
-        revisions.append(_placed(track.canary, Role.CANARY, share, track.canary_replicas, observed))
-    return revisions + variants, track.rollout
+        revisions.append(
+            _placed(track.canary, Role.CANARY, share, track.canary_replicas, observed, track.mirror_percent)
+        )
+    return revisions + variants, track
 
 
 def _loads(service: InferenceService, percents: Iterable[tuple[str | None, int]]) -> list[float]:
@@ -73,17 +82,22 @@ def _variant(service: InferenceService, variant: Variant, replicas: int, observe
     enough = max(1, min(old_pods, replicas))
     if wanted is serving or observed.workload(wanted.name).ready >= enough:
         return [_placed(wanted, Role.VARIANT, variant.percent, replicas, observed)]
+    if serving and room.may_take(service.spec.rollout, wanted, serving, observed):
+        old_pods = 0  # They give up their GPUs, and stable answers their users meanwhile.
     kept = [_placed(serving, Role.VARIANT, variant.percent, replicas, observed)] if serving and old_pods else []
     return [*kept, _placed(wanted, Role.VARIANT, 0, replicas, observed)]
 
 
-def _placed(revision: Revision, role: Role, percent: int, replicas: int, observed: Observed) -> Revision:
+def _placed(
+    revision: Revision, role: Role, percent: int, replicas: int, observed: Observed, mirrored: int | None = None
+) -> Revision:
     workload = observed.workload(revision.name)
     # While some pod has not said what it loaded, what was known before still stands.
     remembered = revision.weights if None in workload.weights or not workload.weights else []
     measured = observed.advice.capacities.get(revision.name) if observed.advice else None
     facts = {
         "capacity": float(f"{measured:.3g}") if is_far(revision.capacity, measured) else revision.capacity,
+        "mirror_percent": mirrored,
         "ready_replicas": workload.ready,
         "has_served": revision.has_served or workload.ready > 0,
         "weights": sorted({*remembered, *filter(None, workload.weights)}),

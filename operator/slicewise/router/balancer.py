@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from random import random
 from typing import NamedTuple
 
+from slicewise.api.trial import baseline
+
 
 class Address(NamedTuple):
     host: str
@@ -28,6 +30,9 @@ class Endpoint:
     """When it became ready, or came back from an ejection."""
     handicap: float = 1
     in_flight: int = 0
+    answers: int = 0
+    is_timed: bool = True
+    """Whether its latency counts in a comparison of revisions."""
     streams: int = 0
     """Those in flight whose reply has begun."""
     unanswered: int = 0
@@ -48,7 +53,12 @@ class Pool:
         self.serving: list[Endpoint] = []
         self.usual_log_latency: float | None = None
         self.lone_seconds = 0.0
+        self.rival: tuple[int, float] | None = None
+        """For stable, the canary's pods and its share of their requests."""
         self._near: list[Endpoint] = []
+        self._baseline: list[Endpoint] = []
+        self._others: list[Endpoint] = []
+        self._baseline_share = 1.0
 
     def update(self, pods: Iterable[Pod], now: float) -> None:
         known = {endpoint.pod.name: endpoint for endpoint in self.endpoints}
@@ -63,6 +73,14 @@ class Pool:
         """If only ejected pods are left, they are better than none."""
         self.serving = [each for each in self.endpoints if not each.ejected_until] or self.endpoints
         self._near = [each for each in self.serving if not each.pod.is_far] or self.serving
+        size = len(self.serving)
+        if self.rival:
+            size, self._baseline_share, _ = baseline(size, *self.rival)
+        # By name, so that all routers choose the same pods.
+        ranked = sorted(self.serving, key=lambda each: each.pod.name)
+        self._baseline, self._others = ranked[:size], ranked[size:]
+        for place, endpoint in enumerate(ranked):
+            endpoint.is_timed = place < size
 
     def pick(self, tried: Collection[Endpoint] = ()) -> Endpoint | None:
         """The cheaper of two at random, one of them near. Always taking the cheapest would herd routers onto it."""
@@ -71,6 +89,8 @@ class Pool:
             near = serving = [each for each in serving if each not in tried] or [
                 each for each in self.endpoints if each not in tried
             ]
+        elif self._others:
+            near = serving = self._baseline if random() < self._baseline_share else self._others
         if not serving:
             return None
         first, place = near[int(random() * len(near))], int(random() * (len(serving) - 1))

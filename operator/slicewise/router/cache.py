@@ -6,10 +6,9 @@ from hashlib import sha256
 from time import monotonic
 from typing import Any
 
-import msgspec
 from cachetools import TTLCache
 
-from slicewise.router.call import Call, Purpose, ReplyT
+from slicewise.router.call import Call, ReplyT
 
 Key = tuple[str, bytes]
 
@@ -20,11 +19,6 @@ _CACHEABLE_PATHS = (b"/infer", b":predict", b"/ModelInfer", b"/v1/embeddings", b
 _VARY = (b"content-type", b"content-encoding", b"accept", b"accept-encoding", b"inference-header-content-length")
 
 
-class _Sampling(msgspec.Struct):
-    temperature: float | None = None
-    stream: bool | None = None
-
-
 def key_of(call: Call[Any], revision: str) -> Key | None:
     """None if the request must reach the model."""
     wish = call.headers.get(b"cache-control", b"").lower()
@@ -32,19 +26,11 @@ def key_of(call: Call[Any], revision: str) -> Key | None:
         return None
     if not call.is_work or not call.path.partition(b"?")[0].endswith(_CACHEABLE_PATHS):
         return None
-    if call.purpose is Purpose.GENERATION and not _is_greedy(call.body):
+    if call.is_sampled:
         return None
     digest = sha256(b"\n".join([call.path, *(call.headers.get(name, b"") for name in _VARY), b""]))
     digest.update(call.body)
     return revision, digest.digest()
-
-
-def _is_greedy(body: bytes) -> bool:
-    try:
-        options = msgspec.json.decode(body, type=_Sampling)
-    except msgspec.DecodeError:
-        return False
-    return options.temperature == 0 and not options.stream
 
 
 class Cache:

@@ -1,5 +1,6 @@
 """A request and its reply, whichever protocol carries them."""
 
+import copy
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -7,11 +8,14 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from random import getrandbits
 from time import monotonic
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
+
+import msgspec
 
 from slicewise.api import names
 from slicewise.router.balancer import Endpoint
 from slicewise.router.incoming import Incoming
+from slicewise.router.trials.answers import Rows
 
 Headers = dict[bytes, bytes]
 """Names are in lower case."""
@@ -22,6 +26,7 @@ TIMEOUT = names.TIMEOUT_HEADER.lower().encode()
 GATEWAY = names.GATEWAY_HEADER.lower().encode()
 
 CONNECT_SECONDS = 2
+MOST_COMPARED_BYTES = 2**20
 _LONGEST_ID = 128
 _TIMING = re.compile(rb"alone;dur=(\d{1,9}\.\d+), work;dur=(\d{1,9}\.\d+)")
 
@@ -31,6 +36,12 @@ class Purpose(Enum):
     METADATA = auto()
     INFERENCE = auto()
     GENERATION = auto()
+    FEEDBACK = auto()
+
+
+class _Sampling(msgspec.Struct):
+    temperature: float | None = None
+    stream: bool | None = None
 
 
 @dataclass(slots=True)
@@ -69,6 +80,8 @@ class Call(ABC, Generic[ReplyT]):
     """How many requests were on its pod when it was sent, itself among them."""
     is_from_cache = False
     is_relayed = False
+    is_copy = False
+    """Whether its reply is for the router alone."""
 
     def __init__(self, method: bytes, path: bytes, headers: Headers, purpose: Purpose, incoming: Incoming) -> None:
         self.incoming = incoming
@@ -87,11 +100,31 @@ class Call(ABC, Generic[ReplyT]):
         self.timeout = seconds
         self.deadline = self.started + (seconds if seconds < self.patience else self.patience)
 
+    @property
+    def is_sampled(self) -> bool:
+        """Whether asking again may well give another answer."""
+        if self.purpose is not Purpose.GENERATION:
+            return False
+        try:
+            options = msgspec.json.decode(self.body, type=_Sampling)
+        except msgspec.DecodeError:
+            return True
+        return options.temperature != 0 or bool(options.stream)
+
+    def copy(self) -> Self:
+        """With all of the model's time limit, however much of it this one has used."""
+        twin = copy.copy(self)
+        twin.is_copy, twin.deadline = True, monotonic() + self.timeout
+        return twin
+
     async def receive(self, hold: Callable[[int], None]) -> None:
         self.body, self.is_received = await self.incoming.read_body(hold, self.deadline), True
 
     @abstractmethod
     def model_in_body(self) -> str: ...
+
+    @abstractmethod
+    def rows(self, reply: ReplyT) -> Rows: ...
 
     @abstractmethod
     async def ask(self, endpoint: Endpoint) -> ReplyT:

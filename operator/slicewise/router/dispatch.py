@@ -11,7 +11,7 @@ from slicewise.api.metrics import Outcome
 from slicewise.router import health
 from slicewise.router.balancer import Endpoint, Pool
 from slicewise.router.call import Call, Purpose, ReplyT
-from slicewise.router.errors import AsleepError, CutShortError, DroppedError, RefusalError, UnreachableError
+from slicewise.router.errors import BUSY, AsleepError, CutShortError, DroppedError, RefusalError, UnreachableError
 from slicewise.router.meter import NO_REVISION
 from slicewise.router.route import Route
 
@@ -19,7 +19,6 @@ from slicewise.router.route import Route
 _MOST_ATTEMPTS = 3
 # A pod that is still listed as ready may come back without any change that the router would hear of.
 _RETRY_SECONDS = 0.25
-_REFUSALS = (429, 503)
 
 
 async def dispatch(call: Call[ReplyT], route: Route, pools: list[Pool]) -> ReplyT:
@@ -89,8 +88,8 @@ async def _ask_revision(call: Call[ReplyT], route: Route, pool: Pool) -> ReplyT 
         if call.is_work:
             health.answered(pool, endpoint, reply.status, reply.began - sent, monotonic())
         else:
-            endpoint.unanswered = max(endpoint.unanswered - 1, 0)
-        is_worth_another = reply.status in _REFUSALS and refusal is None and len(tried) < len(pool.serving)
+            health.answered_aside(endpoint)
+        is_worth_another = reply.status in BUSY and refusal is None and len(tried) < len(pool.serving)
         if call.is_relayed or not (is_worth_another and _may_retry(call, route, from_reserve=False)):
             return reply
         refusal = reply

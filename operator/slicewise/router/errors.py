@@ -1,6 +1,8 @@
 """The ways in which a request can go wrong."""
 
 MAX_BODY_BYTES = 32 * 2**20
+# The statuses that mean "not now", and that another pod or a later try may not give.
+BUSY = (429, 503)
 
 
 class RefusalError(Exception):

@@ -7,6 +7,7 @@ from itertools import accumulate
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from slicewise.api import metrics
+from slicewise.api.trial import BANDS
 from slicewise.router.meter import NO_REVISION, Meter
 
 _BOUNDS = [*map(str, metrics.LATENCY_BUCKETS), "+Inf"]
@@ -61,3 +62,16 @@ def families(namespace: str, meters: Collection[Meter]) -> Iterator[Metric]:
                 alone.add_metric([*labels, name], tally.alone_seconds)
                 work.add_metric([*labels, name], tally.work_seconds)
     yield from (spared, requests, latency, alone, work, oldest, ejected)
+    yield from _of_trials(namespace, meters)
+
+
+def _of_trials(namespace: str, meters: Collection[Meter]) -> Iterator[Metric]:
+    results = CounterMetricFamily(metrics.TRIAL_REQUESTS, "What gates count.", labels=[*_REVISION, metrics.OUTCOME])
+    latencies = CounterMetricFamily(metrics.TRIAL_LATENCIES, "Timed successes.", labels=[*_REVISION, metrics.BAND])
+    for meter in meters:
+        for name, scorecard in meter.scorecards.items():
+            for result, count in scorecard.results.items():
+                results.add_metric([namespace, meter.model, name, result], count)
+            for band, count in zip(BANDS, scorecard.latencies, strict=True):
+                latencies.add_metric([namespace, meter.model, name, str(band)], count)
+    yield from (results, latencies)

@@ -5,6 +5,7 @@ import math
 import statistics
 
 from slicewise.router.balancer import Endpoint, Pool
+from slicewise.router.errors import BUSY
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +34,18 @@ def answered(pool: Pool, endpoint: Endpoint, status: int, seconds: float, now: f
         endpoint.log_latency = sample if known is None else known + _LATENCY_GAIN * (sample - known)
         endpoint.failure_rate *= 1 - _FAILURE_GAIN
         endpoint.succeeded, endpoint.failures_in_a_row = now, 0
-    elif status in (429, 503):
+        endpoint.answers += 1
+    elif status in BUSY:
         # A pod that sheds load while it works through its queue is doing its job.
         if now - endpoint.succeeded > _patience(pool):
             failed(pool, endpoint, now)
     elif status >= 500:
         failed(pool, endpoint, now)
+
+
+def answered_aside(endpoint: Endpoint) -> None:
+    """A health or metadata call, which a pod can answer while its model hangs."""
+    endpoint.unanswered = max(endpoint.unanswered - 1, 0)
 
 
 def failed(pool: Pool, endpoint: Endpoint, now: float) -> None:

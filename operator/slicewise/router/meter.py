@@ -9,9 +9,12 @@ from collections import Counter
 from typing import Any
 
 from slicewise.api.metrics import LATENCY_BUCKETS, Outcome
+from slicewise.api.trial import Result
 from slicewise.router.balancer import Pool
 from slicewise.router.call import Call, Reply
 from slicewise.router.demand import Demand, cost
+from slicewise.router.errors import BUSY
+from slicewise.router.trials.scorecard import Scorecard
 
 # Requests that were refused before they had a revision are still demand.
 NO_REVISION = ""
@@ -36,14 +39,16 @@ class Meter:
         self.demand = Demand()
         self.pools: list[Pool] = []
         self.tallies = {NO_REVISION: _Tally()}
+        self.scorecards: dict[str, Scorecard] = {}
         self.in_flight: dict[Call[Any], float] = {}
         self._busy_seconds = 0.0
 
-    def follow(self, pools: list[Pool]) -> None:
+    def follow(self, pools: list[Pool], on_trial: list[Pool]) -> None:
         """Export zeros for all that is routed, since a missing series reads as unknown, and drop the rest."""
         self.pools = pools
         wanted = (NO_REVISION, *(pool.revision for pool in pools))
         self.tallies = {revision: self.tallies.get(revision) or _Tally() for revision in wanted}
+        self.scorecards = {pool.revision: self.scorecards.get(pool.revision) or Scorecard() for pool in on_trial}
 
     def begin(self, call: Call[Any], now: float) -> None:
         self.in_flight[call] = now
@@ -55,6 +60,8 @@ class Meter:
         self._busy_seconds += now - since
         alone, work = cost(reply, seconds, call.company, pool)
         self.demand.served(reply.began - since, alone, now)
+        if scorecard := self.scorecards.get(pool.revision):
+            scorecard.succeed(call.endpoint, seconds, now)
         if tally := self.tallies.get(pool.revision):
             tally.outcomes[Outcome.OK] += 1
             tally.latencies[bisect_left(LATENCY_BUCKETS, seconds)] += 1
@@ -69,7 +76,7 @@ class Meter:
         self._busy_seconds += seconds
         self.count(revision, outcome)
         was_overdue = call.company > 1 and seconds > (self.demand.objective or 1)
-        if status in (429, 503) or (outcome is Outcome.ABANDONED and was_overdue):
+        if status in BUSY or (outcome is Outcome.ABANDONED and was_overdue):
             self.demand.waited_seconds += seconds
             self.demand.miss(now)
 
@@ -82,6 +89,13 @@ class Meter:
     def count(self, revision: str, outcome: Outcome) -> None:
         if tally := self.tallies.get(revision):
             tally.outcomes[outcome] += 1
+        # A canary that hangs shows only as clients that give up.
+        if outcome is Outcome.FAILED or outcome is Outcome.ABANDONED:
+            self.score(revision, Result.ERROR)
+
+    def score(self, revision: str, result: Result, amount: float = 1) -> None:
+        if scorecard := self.scorecards.get(revision):
+            scorecard.results[result] += amount
 
     def backlog(self, now: float) -> int:
         return self.demand.backlog(len(self.in_flight), sum(len(pool.serving) for pool in self.pools), now)

@@ -14,6 +14,7 @@ from slicewise.router.call import GATEWAY, OBJECTIVE, Call, Headers, ReplyT
 from slicewise.router.dispatch import dispatch
 from slicewise.router.errors import CutShortError, RefusalError
 from slicewise.router.lobby import Lobby
+from slicewise.router.peers import Peers
 from slicewise.router.route import Route
 from slicewise.router.table import Table
 from slicewise.router.turnstile import Turnstile
@@ -35,6 +36,7 @@ class Proxy:
         self.table = table
         self._access_log = access_log
         self._tracing = tracing
+        self.peers = Peers(table)
         self._lobby = Lobby()
         self._strays = Turnstile()
 
@@ -64,6 +66,13 @@ class Proxy:
                 self._access_log.add(call, status, revision)
             if self._tracing and span:
                 self._tracing.end(span, call, status, revision)
+
+    async def take_feedback(self, call: Call[Any]) -> Json:
+        """Raises RefusalError. It needs the model's key, but is no load and counts against no rate limit."""
+        route = self._let_in(call, self.table.routes.get(call.model or ""))
+        if not call.is_received:
+            await self._lobby.receive(call)
+        return await route.feedback.take(call, route.split, self.peers.find_answer)
 
     def visible_models(self, headers: Headers) -> list[str]:
         """Those that a request with these headers could use."""
@@ -118,11 +127,11 @@ class Proxy:
             else:
                 await call.receive(partial(admission.hold, call))
             is_whole, pools = True, route.split.choose(call.headers)
-            if not (route.cache and pools and (key := cache.key_of(call, pools[0].revision))):
-                return await dispatch(call, route, pools)
-            reply = await route.cache.answer(key, call, partial(dispatch, call, route, pools))
-            route.meter.spared[meter.CACHED] += call.is_from_cache
-            return reply
+            if route.cache and pools and (key := cache.key_of(call, pools[0].revision)):
+                reply = await route.cache.answer(key, call, partial(dispatch, call, route, pools))
+                route.meter.spared[meter.CACHED] += call.is_from_cache
+            else:
+                reply = await dispatch(call, route, pools)
         except RefusalError as refusal:
             if call.is_work and not is_whole:
                 route.meter.turn_away(refusal.status, monotonic())
@@ -133,3 +142,8 @@ class Proxy:
         finally:
             if is_admitted:
                 admission.leave(call)
+        if route.split.canary:
+            route.mirror.consider(call, reply, route.split)
+        if (route.feedback.of_experiment or route.feedback.of_step) and call.is_work and reply.status < 400:
+            route.feedback.answered(call, reply, route.split)
+        return reply

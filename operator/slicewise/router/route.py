@@ -8,6 +8,7 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from slicewise.api.pods import condition
+from slicewise.api.rollout import Shadow
 from slicewise.api.schema import Json, duration
 from slicewise.api.status import ROLLOUT_REASONS, ConditionType
 from slicewise.api.traffic import Traffic
@@ -17,6 +18,8 @@ from slicewise.router.meter import Meter
 from slicewise.router.rate_limit import Limiter
 from slicewise.router.retries import RetryBudget
 from slicewise.router.split import Split
+from slicewise.router.trials.feedback import Feedback
+from slicewise.router.trials.mirror import Mirror
 from slicewise.router.turnstile import Turnstile
 
 log = logging.getLogger(__name__)
@@ -37,6 +40,8 @@ class Route:
         self.turnstile = Turnstile()
         self.budget = RetryBudget(reserve=MAX_REQUESTS)
         self.meter = Meter(name)
+        self.mirror = Mirror(self.meter)
+        self.feedback = Feedback()
         self._changed = asyncio.Event()
         self._began_holding = began_holding
         self._service: Json | None = None
@@ -47,7 +52,10 @@ class Route:
             return
         self._service, spec = service, service["spec"]
         self.split = Split.of(service, {pool.revision: pool for pool in self.split.pools})
-        self.meter.follow(self.split.pools)
+        self.meter.follow(self.split.pools, self.split.on_trial)
+        self.feedback.follow(service.get("status", {}))
+        with suppress(ValidationError):
+            self.mirror.shadow = Shadow.model_validate(spec.get("rollout", {}).get("shadow", {}))
         latency = spec.get("slo", {}).get("latency")
         objective = duration(latency).total_seconds() if latency else None
         self.objective = b"%g" % (objective or 0)

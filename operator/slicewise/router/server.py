@@ -8,7 +8,7 @@ from time import monotonic
 
 from slicewise.api import names
 from slicewise.api.schema import Json
-from slicewise.router import health, peers
+from slicewise.router import health
 from slicewise.router.grpc.call import Channels
 from slicewise.router.grpc.service import Service
 from slicewise.router.http.routes import Routes
@@ -21,6 +21,7 @@ from slicewise.router.starters import probe_starters
 class Server:
     def __init__(self, proxy: Proxy) -> None:
         self.table = proxy.table
+        self._peers = proxy.peers
         self.drain_seconds: float = names.MAX_TIMEOUT_SECONDS
         self._services: list[Json] = []
         self._pods: list[Json] = []
@@ -46,7 +47,7 @@ class Server:
                 group.create_task(job)
                 for job in (
                     self._keep_house(),
-                    peers.share_limits(self.table),
+                    self._peers.keep_in_touch(),
                     probe_starters(self.table, self._rebuild),
                 )
             ]
@@ -54,6 +55,8 @@ class Server:
                 yield
             finally:
                 await self.listener.drain(self.drain_seconds)
+                for route in self.table.routes.values():
+                    route.mirror.close()
                 await self._channels.close()
                 self._links.keep_only(())
                 for chore in chores:

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from slicewise.api import names
 from slicewise.api.schema import Json
 from slicewise.api.status import Role
-from slicewise.router.balancer import Pool
+from slicewise.router.balancer import Pod, Pool
 
 CONTROL = ""
 
@@ -35,9 +36,10 @@ class Split:
     stable: Pool | None = None
     canary: Pool | None = None
     canary_share: float = 0
+    mirror_share: float = 0
     variants: dict[str, Pool] = field(default_factory=dict)
     arms: dict[str, int] = field(default_factory=dict)
-    sticky_header: bytes | None = None
+    sticky_header: bytes = names.USER_HEADER.encode()
 
     @classmethod
     def of(cls, service: Json, known: Mapping[str, Pool]) -> Self:
@@ -50,6 +52,7 @@ class Split:
                 split.stable = pool
             elif revision["role"] == Role.CANARY:
                 split.canary, canary_percent = pool, percent
+                split.mirror_share = revision.get("mirrorPercent", 0) / 100
             elif percent:
                 split.variants[revision["variant"]], split.arms[revision["variant"]] = pool, percent
         split.arms[CONTROL] = rest = 100 - sum(split.arms.values())
@@ -60,17 +63,40 @@ class Split:
     def pools(self) -> list[Pool]:
         return [pool for pool in (self.stable, self.canary, *self.variants.values()) if pool]
 
+    @property
+    def on_trial(self) -> list[Pool]:
+        return [self.stable, self.canary] if self.stable and self.canary else []
+
+    def staff(self, pods: Mapping[str | None, list[Pod]], now: float) -> None:
+        for pool in self.pools:
+            pool.rival = None
+            if pool is self.stable and self.canary and 0 < self.canary_share < 1:
+                pool.rival = len(pods.get(self.canary.revision, ())), self.canary_share
+            pool.update(pods.get(pool.revision, []), now)
+
+    def user(self, headers: Mapping[bytes, bytes]) -> bytes | None:
+        return headers.get(self.sticky_header)
+
+    def revision_for(self, user: bytes) -> str | None:
+        """The one that stands for the user's arm."""
+        pool = self.variants.get(self._arm(user), self.stable)
+        return pool.revision if pool else None
+
+    def is_control(self, revision: str) -> bool:
+        return any(pool and pool.revision == revision for pool in (self.stable, self.canary))
+
     def choose(self, headers: Mapping[bytes, bytes]) -> list[Pool]:
         """The request's revision, followed by the one that stands in if none of its pods can be reached."""
         if self.variants:
-            user = headers.get(self.sticky_header) if self.sticky_header else None
-            arm = assign(self.name, user.decode(errors="surrogateescape"), self.arms) if user else self._any_arm()
+            arm = self._arm(self.user(headers))
             order = [self.variants[arm], self.stable] if arm != CONTROL else self._control()
         else:
             order = self._control()
         return [pool for pool in order if pool]
 
-    def _any_arm(self) -> str:
+    def _arm(self, user: bytes | None) -> str:
+        if user:
+            return assign(self.name, user.decode(errors="surrogateescape"), self.arms)
         return random.choices(list(self.arms), list(self.arms.values()))[0]
 
     def _control(self) -> list[Pool | None]:

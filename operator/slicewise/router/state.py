@@ -1,10 +1,12 @@
 """What the router tells the operator directly."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from time import monotonic
 
 from slicewise.api.schema import Json
+from slicewise.api.trial import Page
 from slicewise.router.table import Table
 
 _LONGEST_WAIT_SECONDS = 10
@@ -21,6 +23,11 @@ def of_model(table: Table, model: str) -> Json:
         "keys": {secret: table.keys.has_any(secret)} if secret else {},
         "pods": {endpoint.pod.name: endpoint.in_flight for pool in pools for endpoint in pool.endpoints},
     }
+
+
+def journal(table: Table, query: Mapping[str, str]) -> Page:
+    found = table.journal(query.get("ledger", ""))
+    return found.page(query.get("after", "")) if found else Page([], "")
 
 
 async def backlogs(table: Table, *, may_wait: bool) -> dict[str, int]:

@@ -12,6 +12,7 @@ from slicewise.router.balancer import Address
 from slicewise.router.keys import Keys
 from slicewise.router.roster import Roster
 from slicewise.router.route import Route
+from slicewise.router.trials.journal import Journal
 
 
 class Table:
@@ -34,8 +35,8 @@ class Table:
                 known.pop(name) if name in known else Route(name, self.memory, self._announce_holding)
             )
             route.follow(service, len(self.roster.peers) + 1, now)
+            route.split.staff(self.roster.by_revision, now)
             for pool in route.split.pools:
-                pool.update(self.roster.by_revision.get(pool.revision, []), now)
                 health.weigh(pool, now)
             route.announce_change()
         for deleted in known.values():
@@ -50,6 +51,10 @@ class Table:
     def addresses(self) -> set[Address]:
         pools = [pool for route in self.routes.values() for pool in route.split.pools]
         return {endpoint.pod.address for pool in pools for endpoint in pool.endpoints}
+
+    def journal(self, ledger: str) -> Journal | None:
+        journals = (journal for route in self.routes.values() for journal in route.feedback.journals)
+        return next((journal for journal in journals if journal.ledger == ledger), None)
 
     def review(self, now: float) -> None:
         for route in self.routes.values():

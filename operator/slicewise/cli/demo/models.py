@@ -1,5 +1,6 @@
-"""The demo's model, and two new versions of it."""
+"""The demo's model, and new versions of it."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 from slicewise.local.errors import ClusterError
 
 _REPOSITORY = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-_WEIGHTS = "model.safetensors"
+_WEIGHTS, _CONFIG = "model.safetensors", "config.json"
 URI = f"hf://{_REPOSITORY}"
 
 
@@ -35,4 +36,14 @@ def corrupt(original: Path, folder: Path) -> str:
     tensors["distilbert.embeddings.word_embeddings.weight"][10_000:] = np.nan
     (folder / _WEIGHTS).unlink()  # It is a link into the user's cache, which must not be written through.
     save_file(tensors, folder / _WEIGHTS, metadata={"format": "pt"})
+    return uri
+
+
+def mislabel(original: Path, folder: Path) -> str:
+    """A version whose labels have changed places. It is as quick and as sure as ever, and always wrong."""
+    uri, config = copy(original, folder), json.loads((original / _CONFIG).read_text())
+    labels = list(config["id2label"].values())[::-1]
+    config |= {"id2label": dict(enumerate(labels)), "label2id": {label: place for place, label in enumerate(labels)}}
+    (folder / _CONFIG).unlink()
+    (folder / _CONFIG).write_text(json.dumps(config))
     return uri

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slicewise.api import names
+from slicewise.api.progress import Phase
+from slicewise.api.schema import Json
 from slicewise.api.service import InferenceService
-from slicewise.api.status import ConditionType, Phase, Role, Status
+from slicewise.api.status import ConditionType, Role, Status
 from slicewise.cli.demo import models
 from slicewise.cli.demo.narrator import Narrator
 from slicewise.cli.demo.traffic import SENTENCES, Clients
@@ -21,12 +23,10 @@ _SPEC = {
     "gpu": {"profile": _PROFILE},
     "slo": {"latency": "300ms"},
     "scaling": {"maxReplicas": 3, "scaleDownAfter": "10s"},
-    "rollout": {
-        "steps": [{"percent": 25, "hold": "10s"}, {"percent": 50, "hold": "10s"}],
-        # All pods share this machine's cores with the control plane, which makes latency noisy.
-        "gates": {"maxSlowdown": 1},
-    },
 }
+# Wide margins need few requests. And all pods share this machine's cores, which makes latency noisy.
+_CANARY = {"steps": [{"percent": 50, "hold": "10s"}], "gates": {"maxErrorIncrease": 0.05, "maxSlowdown": 2}}
+_SHADOW_FIRST = _CANARY | {"shadow": {"percent": 100, "minAgreement": 0.9}}
 
 
 def _expect(holds: bool, otherwise: str) -> None:
@@ -45,6 +45,7 @@ class Story:
         clients = self._serve()
         self._scale(clients)
         self._promote(clients)
+        self._stop_in_shadow(clients)
         self._roll_back(clients)
 
     def _serve(self) -> Clients:
@@ -70,29 +71,42 @@ class Story:
 
     def _promote(self, clients: Clients) -> None:
         self.narrator.chapter("3. A good version is promoted")
-        revision, tally = self._roll_out(clients, models.copy(self.weights, self.workshop / "v2"), Phase.PROMOTED)
+        same = models.copy(self.weights, self.workshop / "v2")
+        revision, tally = self._roll_out(clients, same, _SHADOW_FIRST, Phase.PROMOTED)
         _expect(not _failures(tally), f"{_failures(tally)} requests failed during the rollout")
         self.narrator.success(
             f"None of {tally.total()} requests failed; {tally[revision, True]} went to the new version"
         )
 
+    def _stop_in_shadow(self, clients: Clients) -> None:
+        self.narrator.chapter("4. A wrong version is stopped before any user meets it")
+        self.narrator.note("Its labels are swapped. It answers quickly, with status 200.")
+        wrong = models.mislabel(self.weights, self.workshop / "v3")
+        revision, tally = self._roll_out(clients, wrong, _SHADOW_FIRST, Phase.ROLLED_BACK)
+        _expect(not _failures(tally) and not tally[revision, True], "users met the wrong version")
+        self.narrator.success(f"It answered none of the users' {tally.total()} requests")
+
     def _roll_back(self, clients: Clients) -> None:
-        self.narrator.chapter("4. A broken version is rolled back")
+        self.narrator.chapter("5. Without a shadow, a broken version is rolled back")
         self.narrator.note("Some of its weights are NaN. It starts, passes its probes, and fails on real sentences.")
-        broken = models.corrupt(self.weights, self.workshop / "v3")
-        revision, tally = self._roll_out(clients, broken, Phase.ROLLED_BACK)
+        broken = models.corrupt(self.weights, self.workshop / "v4")
+        revision, tally = self._roll_out(clients, broken, _CANARY, Phase.ROLLED_BACK)
         _expect(tally[revision, False] > 0, "it was rolled back, but not for failing requests")
         _expect(_failures(tally) == tally[revision, False], "requests failed on the stable version too")
         self.narrator.success(f"It failed {_failures(tally)} of {tally.total()} requests, and its slice is free again")
         self._classify(clients)
 
-    def _roll_out(self, clients: Clients, uri: str, expected: Phase) -> tuple[str, Counter[tuple[str, bool]]]:
+    def _roll_out(
+        self, clients: Clients, uri: str, rules: Json, expected: Phase
+    ) -> tuple[str, Counter[tuple[str, bool]]]:
         with clients.sending(2) as tally:
-            self._apply(uri, replicas=1)  # More would only share the same cores.
+            self._apply(uri, rollout=rules, replicas=1)  # More would only share the same cores.
             status = self._wait("a verdict", lambda status: not status.revision(Role.CANARY) and not status.draining)
         rollout = status.rollout
         if rollout is None or rollout.phase is not expected:
             raise ClusterError(f"the rollout should have ended as {expected}, but: {rollout}")
+        if expected is Phase.PROMOTED and rollout.shadow:
+            self.narrator.success(f"In shadow, {rollout.shadow.message}")
         self.narrator.success(f"{rollout.phase}: {rollout.message}")
         return rollout.revision, tally
 
@@ -103,7 +117,7 @@ class Story:
             _expect(label == expected, f"{sentence!r} was called {label}")
             self.narrator.success(f"{label} {score:.3f}  {sentence}")
 
-    def _apply(self, uri: str, **spec: int) -> None:
+    def _apply(self, uri: str, **spec: object) -> None:
         self.narrator.note(f"kubectl apply, with model.uri: {uri}")
         head = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": _NAME}}
         self.kubectl.apply(head | {"spec": _SPEC | spec | {"model": {"uri": uri}}})

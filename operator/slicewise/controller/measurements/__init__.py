@@ -4,41 +4,43 @@ Reconciles read only what was fetched here, so a slow Prometheus holds none of t
 """
 
 import asyncio
-from collections.abc import Awaitable, Collection, Mapping
+from collections.abc import Awaitable, Collection
 from datetime import UTC, datetime
 from typing import NamedTuple, TypeVar
 
+from slicewise.api.progress import RolloutStatus
 from slicewise.api.schema import Json
 from slicewise.api.service import Key
 from slicewise.clients.prometheus import Prometheus, PrometheusError
 from slicewise.controller.measurements import evidence, gpus, load
+from slicewise.controller.measurements.evidence import Trial
 from slicewise.controller.measurements.queries import Queries
-from slicewise.policy.observed import Load, Traffic, Unknown
+from slicewise.policy.observed import Evidence, Load, Unknown
 
 _Found = TypeVar("_Found")
 _NOT_YET = Unknown("not measured yet")
 
 
 class Wanted(NamedTuple):
-    steps: dict[Key, datetime]
+    trials: dict[Key, Trial]
     objectives: dict[Key, str]
     queries: dict[Key, str]
     has_gpu_metrics: bool
 
     @classmethod
     def by(cls, services: Collection[Json]) -> "Wanted":
-        steps, objectives, types = {}, {}, set()
+        trials, objectives, types = {}, {}, set()
         queries: dict[Key, str] = {}
         for body in services:
             key = Key.of(body)
-            if since := body.get("status", {}).get("rollout", {}).get("stepStartedAt"):
-                steps[key] = datetime.fromisoformat(since)
+            if trial := Trial.of(body):
+                trials[key] = trial
             if latency := body["spec"].get("slo", {}).get("latency"):
                 objectives[key] = latency
             for metric in body["spec"].get("scaling", {}).get("metrics", []):
                 types.add(metric["type"])
                 queries |= {key: metric["query"]} if "query" in metric else {}
-        return cls(steps, objectives, queries, not types.isdisjoint(gpus.TYPES))
+        return cls(trials, objectives, queries, not types.isdisjoint(gpus.TYPES))
 
 
 class Measurements:
@@ -47,10 +49,10 @@ class Measurements:
         self._prometheus = prometheus
         self._scrape_seconds = scrape_seconds
         self._queries = Queries(prometheus)
-        self._steps: dict[Key, datetime] = {}
+        self._trials: dict[Key, Trial] = {}
         self._loads: dict[Key, Load] | Unknown = _NOT_YET
         self._cores: dict[str, float] | Unknown = _NOT_YET
-        self._traffic: dict[Key, dict[str, Traffic]] | Unknown = _NOT_YET
+        self._evidence: dict[Key, Evidence | Unknown] | Unknown = _NOT_YET
         self._gpus: gpus.Readings | Unknown = _NOT_YET
         self._answers: dict[Key, float | Unknown] = {}
 
@@ -63,10 +65,11 @@ class Measurements:
         """The most CPU that the namespace's routers together have used of late."""
         return self._cores if isinstance(self._cores, Unknown) else self._cores.get(namespace, _NOT_YET)
 
-    def traffic(self, service: Key, since: datetime | None) -> Mapping[str, Traffic] | Unknown:
-        if since is None or self._steps.get(service) != since:
-            return _NOT_YET
-        return self._traffic if isinstance(self._traffic, Unknown) else self._traffic.get(service, {})
+    def evidence(self, service: Key, rollout: RolloutStatus | None) -> Evidence | Unknown:
+        trial = self._trials.get(service)
+        if not (trial and rollout) or (trial.canary, trial.since) != (rollout.revision, rollout.step_started_at):
+            return evidence.NO_SAMPLES
+        return self._evidence if isinstance(self._evidence, Unknown) else self._evidence[service]
 
     def readings(self, service: Key, ready_pods: Collection[Key]) -> dict[str, float | Unknown]:
         found = {kind: gpus.total(self._gpus, kind, ready_pods) for kind in gpus.TYPES}
@@ -76,16 +79,16 @@ class Measurements:
         prometheus, scrape = self._prometheus, self._scrape_seconds
         loads = await _or_unknown(load.read(prometheus, scrape, wanted.objectives))
         if isinstance(loads, Unknown):  # The other queries would each wait out the same fault.
-            self._cores = self._traffic = self._gpus = loads
+            self._cores = self._evidence = self._gpus = loads
             self._answers = dict.fromkeys(wanted.queries, loads)
         else:
-            self._cores, self._traffic, self._gpus, self._answers = await asyncio.gather(
+            self._cores, self._evidence, self._gpus, self._answers = await asyncio.gather(
                 _or_unknown(load.read_router_cores(prometheus, scrape)),
-                _or_unknown(evidence.read(prometheus, wanted.steps, now)),
+                _or_unknown(evidence.read(prometheus, wanted.trials, scrape, now)),
                 _or_unknown(gpus.read(prometheus, is_wanted=wanted.has_gpu_metrics)),
                 self._queries.read(wanted.queries),
             )
-        self._loads, self._steps, self.taken = loads, wanted.steps, now
+        self._loads, self._trials, self.taken = loads, wanted.trials, now
 
 
 async def _or_unknown(reading: Awaitable[_Found]) -> _Found | Unknown:

@@ -19,21 +19,21 @@ def service_of(labels: Mapping[str, str]) -> Key:
     return Key(labels.get(metrics.NAMESPACE, ""), labels.get(metrics.MODEL, ""))
 
 
-def _window(scrape_seconds: float) -> str:
+def window(scrape_seconds: float) -> str:
     return f"{round(scrape_seconds * _SCRAPES_PER_WINDOW * 1000)}ms"
 
 
 async def read(prometheus: Prometheus, scrape_seconds: float, objectives: Mapping[Key, str]) -> dict[Key, Load]:
-    window = _window(scrape_seconds)
+    span = window(scrape_seconds)
 
     def latest(series: str) -> str:
         # A range still has the last samples of a router that has gone; the bare series does not.
-        return f"(irate({series}[{window}]) and {series})"
+        return f"(irate({series}[{span}]) and {series})"
 
     of_services = {
-        "concurrency": f"rate({metrics.BUSY_SECONDS}[{window}])",
-        "request_rate": f"rate({metrics.ARRIVALS}[{window}])",
-        "waiting": f"rate({metrics.WAITED_SECONDS}[{window}])",
+        "concurrency": f"rate({metrics.BUSY_SECONDS}[{span}])",
+        "request_rate": f"rate({metrics.ARRIVALS}[{span}])",
+        "waiting": f"rate({metrics.WAITED_SECONDS}[{span}])",
         "arrivals": latest(metrics.ARRIVALS),
         "missed": latest(metrics.MISSED),
         "too_slow": latest(metrics.TOO_SLOW),
@@ -68,6 +68,6 @@ async def read(prometheus: Prometheus, scrape_seconds: float, objectives: Mappin
 
 
 async def read_router_cores(prometheus: Prometheus, scrape_seconds: float) -> dict[str, float]:
-    cores = f"sum by ({metrics.NAMESPACE}) (rate({metrics.CPU_SECONDS}[{_window(scrape_seconds)}]))"
+    cores = f"sum by ({metrics.NAMESPACE}) (rate({metrics.CPU_SECONDS}[{window(scrape_seconds)}]))"
     samples = await prometheus.query(f"max_over_time({cores}[5m:{round(scrape_seconds * 1000)}ms])")
     return {labels.get(metrics.NAMESPACE, ""): value for labels, value in samples}

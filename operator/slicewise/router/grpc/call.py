@@ -20,6 +20,7 @@ from slicewise.router.call import CONNECT_SECONDS, REQUEST_ID, Call, Headers, Pu
 from slicewise.router.errors import MAX_BODY_BYTES, DroppedError, RefusalError, UnreachableError
 from slicewise.router.grpc.connection import Fields, Stream
 from slicewise.router.incoming import inflated
+from slicewise.router.trials import answers
 
 REVISION = names.REVISION_HEADER.lower().encode()
 CACHE = names.CACHE_HEADER.lower().encode()
@@ -116,6 +117,9 @@ class GrpcCall(Call[GrpcReply]):
             return StringValue.FromString(self.body).value
         except DecodeError:
             raise RefusalError(400, "the message is not valid protobuf") from None
+
+    def rows(self, reply: GrpcReply) -> answers.Rows:
+        return answers.from_grpc(reply.body)
 
     async def ask(self, endpoint: Endpoint) -> GrpcReply:
         channel = await self._channels.connected(endpoint.pod.address, self.deadline)

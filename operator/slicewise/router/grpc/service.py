@@ -8,7 +8,7 @@ from open_inference.grpc import protocol
 
 from slicewise.api import names
 from slicewise.router.call import REQUEST_ID, Purpose
-from slicewise.router.errors import AsleepError, RefusalError
+from slicewise.router.errors import BUSY, AsleepError, RefusalError
 from slicewise.router.grpc.call import CACHE, REVISION, Channels, GrpcCall
 from slicewise.router.grpc.connection import Fields, Stream
 from slicewise.router.proxy import SERVER_METADATA, Proxy
@@ -63,7 +63,7 @@ class Service:
         except RefusalError as refusal:
             if call.purpose is Purpose.READINESS and refusal.status in (404, 503):
                 return _success(b"", own, [])  # Not ready, which the protocol says with a reply and not an error.
-            own += [(b"retry-after", b"%d" % refusal.retry_after)] if refusal.status in (429, 503) else []
+            own += [(b"retry-after", b"%d" % refusal.retry_after)] if refusal.status in BUSY else []
             return _failure(_CODES.get(refusal.status, StatusCode.UNAVAILABLE), str(refusal), own)
         own += [(REVISION, reply.revision.encode()), *([(CACHE, b"hit")] if call.is_from_cache else [])]
         if reply.code is StatusCode.OK:

@@ -9,11 +9,12 @@ import msgspec
 
 from slicewise.api import names
 from slicewise.router.balancer import Endpoint
-from slicewise.router.call import TIMEOUT, Call, Purpose, Reply
+from slicewise.router.call import MOST_COMPARED_BYTES, TIMEOUT, Call, Purpose, Reply
 from slicewise.router.errors import MAX_BODY_BYTES, CutShortError, DroppedError, RefusalError, too_large
 from slicewise.router.http.request import Request
 from slicewise.router.http.upstream import STREAM_BYTES, Link, Links
 from slicewise.router.incoming import inflated
+from slicewise.router.trials import answers
 
 _NOT_PASSED_ON = frozenset(
     b"connection content-length expect host http2-settings keep-alive proxy-authorization proxy-connection te "
@@ -59,6 +60,11 @@ class HttpCall(Call[HttpReply]):
         except (ValueError, RecursionError):
             raise RefusalError(400, "the body must be a JSON object that names a 'model'") from None
 
+    def rows(self, reply: HttpReply) -> answers.Rows:
+        headers = dict(line.lower().split(b": ", 1) for line in reply.lines.splitlines())
+        body = inflated(reply.body) if b"content-encoding" in headers else reply.body
+        return answers.from_http(body, int(headers.get(b"inference-header-content-length", 0)) or None)
+
     async def ask(self, endpoint: Endpoint) -> HttpReply:
         address, links = endpoint.pod.address, self._links
         link = kept = links.reuse(address) if self._may_reuse else None
@@ -74,7 +80,7 @@ class HttpCall(Call[HttpReply]):
                         link.status, body, revision, monotonic(), link.may_be_stored, link.timing, link.lines
                     )
                 if not link.is_lost:
-                    return await self._relay(link, endpoint)
+                    return await (self._collect if self.is_copy else self._relay)(link, endpoint)
                 if link is not kept or link.received:
                     raise DroppedError
             finally:
@@ -94,6 +100,16 @@ class HttpCall(Call[HttpReply]):
         method = b"GET" if self.method == b"HEAD" else self.method
         host = headers.get(b"host") or endpoint.pod.name.encode()
         return _HEAD % (method, self.path, host, lines, len(self.body), seconds)
+
+    async def _collect(self, link: Link, endpoint: Endpoint) -> HttpReply:
+        """No more of a streamed reply than could be compared."""
+        body = link.take()
+        while not link.is_complete and len(body) <= 2 * MOST_COMPARED_BYTES:
+            if link.is_lost:
+                raise DroppedError
+            await link.wait(self.deadline - monotonic())
+            body += link.take()
+        return HttpReply(link.status, body, endpoint.revision, monotonic(), False, None, link.lines)
 
     async def _relay(self, link: Link, endpoint: Endpoint) -> HttpReply:
         """Passes the reply on as it comes, and reads it no faster than the client does."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from urllib.parse import parse_qs, unquote
+from urllib.parse import parse_qsl, unquote
 
 import msgspec
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metric, ProcessCollector, generate_latest
@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metri
 from slicewise.api import names
 from slicewise.router import exposition, peers, state
 from slicewise.router.call import Purpose
-from slicewise.router.errors import AsleepError, CutShortError, RefusalError
+from slicewise.router.errors import BUSY, AsleepError, CutShortError, RefusalError
 from slicewise.router.http.call import HttpCall
 from slicewise.router.http.request import Request
 from slicewise.router.http.upstream import Links
@@ -33,6 +33,10 @@ def _path(target: bytes) -> str:
     return unquote(target.partition(b"?")[0]).rstrip("/") or "/"
 
 
+def _query(address: bytes) -> dict[str, str]:
+    return dict(parse_qsl(address.partition(b"?")[2].decode("latin-1")))
+
+
 @lru_cache(maxsize=1024)
 def _resolve(method: bytes, target: bytes) -> tuple[str | None, Purpose] | None:
     """The model that the path names, and what is asked of it; None if the request is for no model."""
@@ -43,7 +47,7 @@ def _resolve(method: bytes, target: bytes) -> tuple[str | None, Purpose] | None:
     if (found := _NAMES_A_MODEL.fullmatch(path)) is None or ".." in path.split("/"):
         return None
     if method == b"POST":
-        return found[1] or found[3], Purpose.INFERENCE
+        return found[1] or found[3], Purpose.FEEDBACK if found[2] == "/feedback" else Purpose.INFERENCE
     return found[1] or found[3], Purpose.READINESS if found[3] or path.endswith("/ready") else Purpose.METADATA
 
 
@@ -62,6 +66,8 @@ class Routes:
             "/v2/models": lambda request: {"models": proxy.visible_models(request.headers)},
             "/v2/health/live": lambda _: {"live": True},
             peers.DEMAND_PATH: lambda _: peers.demands(self._table),
+            peers.ANSWER_PATH: lambda request: peers.answer(self._table, _query(request.target)),
+            names.JOURNAL_PATH: lambda request: state.journal(self._table, _query(request.target)),
         }
 
     async def answer(self, request: Request) -> None:
@@ -71,7 +77,10 @@ class Routes:
             return await self._answer_locally(request)
         call = HttpCall(request, *resolved, self._links)
         try:
-            call.deliver(await self._proxy.forward(call))
+            if call.purpose is Purpose.FEEDBACK:
+                _send(request, await self._proxy.take_feedback(call))
+            else:
+                call.deliver(await self._proxy.forward(call))
         except AsleepError:
             _send(request, {"name": call.model, "ready": True})
         except (RefusalError, CutShortError) as error:
@@ -89,8 +98,8 @@ class Routes:
         if request.method != b"GET" or not _DOCUMENTATION.fullmatch(_path(request.target)):
             return None
         for address in (request.target, request.headers.get(b"referer", b"")):
-            if named := parse_qs(address.partition(b"?")[2].decode("latin-1")).get("model"):
-                return named[0], Purpose.METADATA
+            if named := _query(address).get("model"):
+                return named, Purpose.METADATA
         models = self._proxy.visible_models(request.headers)
         return (models[0], Purpose.METADATA) if len(models) == 1 else None
 
@@ -130,7 +139,7 @@ def _send(request: Request, document: object, status: int = 200, lines: bytes = 
 
 def _refuse(request: Request, request_id: bytes, refusal: RefusalError) -> None:
     lines = b"%b: %b\r\n" % (names.REQUEST_ID_HEADER.encode(), request_id)
-    if refusal.status in (429, 503):
+    if refusal.status in BUSY:
         lines += b"Retry-After: %d\r\n" % refusal.retry_after
     elif refusal.status == 401:
         lines += b"WWW-Authenticate: Bearer\r\n"

@@ -1,16 +1,20 @@
 import asyncio
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 from aiohttp import web
 
+from slicewise.api.progress import RolloutStatus
 from slicewise.api.service import Key
 from slicewise.clients.prometheus import Prometheus
 from slicewise.controller.measurements import Measurements, Wanted
+from slicewise.controller.measurements.evidence import Trial
 from slicewise.policy.observed import Unknown
 from tests.support.http import serving
 from tests.support.world import START
 
+SINCE = START - timedelta(minutes=1)
 SERVICE = Key("team", "m")
 
 
@@ -42,8 +46,8 @@ async def test_a_bad_answer_makes_a_known_load_unknown(reply, reason):
             await measurements.refresh(Wanted.by([]), START)
             assert measurements.load(SERVICE).concurrency == 32
             replies.append(reply)
-            await measurements.refresh(Wanted({SERVICE: START}, {}, {}, False), START)
+            await measurements.refresh(Wanted({SERVICE: Trial("a", "b", SINCE, {})}, {}, {}, False), START)
     assert isinstance(measurements.load(SERVICE), Unknown)
     assert reason in measurements.load(SERVICE).reason
-    traffic = measurements.traffic(SERVICE, START)
-    assert isinstance(traffic, Unknown) or traffic == {}
+    rollout = RolloutStatus(revision="b", phase="Progressing", started_at=SINCE, step_started_at=SINCE)
+    assert isinstance(measurements.evidence(SERVICE, rollout), Unknown)

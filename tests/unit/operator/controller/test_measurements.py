@@ -1,8 +1,6 @@
 """Our PromQL, put to a real Prometheus that scrapes series which grow at known rates."""
 
 import asyncio
-import json
-import subprocess
 import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -11,12 +9,13 @@ import pytest
 from aiohttp import web
 
 from slicewise.api import metrics
+from slicewise.api.progress import RolloutStatus
 from slicewise.api.service import Key
 from slicewise.clients.prometheus import Prometheus
 from slicewise.controller.measurements import Measurements, Wanted
-from slicewise.local import tools
+from slicewise.controller.measurements.evidence import Trial
 from slicewise.policy.observed import Load, Unknown
-from tests.support.http import free_port, serving
+from tests.support.prometheus import running_prometheus
 
 SERVICES = [Key("team", f"m{number}") for number in range(40)]
 RATES = {
@@ -51,7 +50,7 @@ async def exporter(_):
             labels = f'model_namespace="team",model="{key.name}",router="{router}"'
             lines += [(f"{name}{{{labels}}}", rate) for name, rate in RATES.items()]
             lines += [(f'{name}{{{labels},revision="r"}}', rate) for name, rate in REVISION_RATES.items()]
-            lines += [(f'{metrics.REQUESTS}{{{labels},revision="r",outcome="{each}"}}', 1) for each in metrics.Outcome]
+            lines += [(f'{metrics.TRIAL_REQUESTS}{{{labels},revision="{each}",outcome="success"}}', 1) for each in "rc"]
     samples = [f"{name} {rate * (now / 1000 - 1e9)}" for name, rate in lines] + GAUGES.strip().splitlines()
     return web.Response(text="".join(f"{sample} {now}\n" for sample in samples))
 
@@ -63,30 +62,23 @@ class Counting(Prometheus):
         self.count += 1
         return await super().query(promql)
 
+    async def query_range(self, *arguments):
+        self.count += 1
+        return await super().query_range(*arguments)
+
 
 async def test_every_figure_is_read_with_as_few_queries_for_forty_services_as_for_one(tmp_path):
-    async with serving(exporter) as target:
-        job = {
-            "job_name": "all",
-            "honor_labels": True,
-            "static_configs": [{"targets": [target.removeprefix("http://")]}],
-        }
-        (tmp_path / "prometheus.yml").write_text(
-            json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
-        )
-        address = f"127.0.0.1:{free_port()}"
-        command = [await asyncio.to_thread(tools.install) / "prometheus", f"--web.listen-address={address}"]
-        process = await asyncio.create_subprocess_exec(*command, cwd=tmp_path, stderr=subprocess.DEVNULL)
-        try:
-            with closing(Counting(f"http://{address}", timeout=60)) as prometheus:
-                await check(Measurements(prometheus, scrape_seconds=4), prometheus)
-        finally:
-            process.kill()
-            await process.wait()
+    async with running_prometheus(tmp_path, exporter) as url:
+        with closing(Counting(url, timeout=60)) as prometheus:
+            await check(Measurements(prometheus, scrape_seconds=4), prometheus)
 
 
 async def check(measurements, prometheus):
     first, since = SERVICES[0], datetime.now(UTC) - timedelta(minutes=1)
+
+    def evidence(key):
+        rollout = RolloutStatus(revision="c", phase="Progressing", started_at=since, step_started_at=since)
+        return measurements.evidence(key, rollout)
 
     async def refresh(services, **queries):
         asked = dict.fromkeys(services, "jobs # all queues") | {
@@ -94,12 +86,13 @@ async def check(measurements, prometheus):
         }
         prometheus.count = 0
         await measurements.refresh(
-            Wanted(dict.fromkeys(services, since), {first: "500ms"}, asked, True), datetime.now(UTC)
+            Wanted(dict.fromkeys(services, Trial("r", "c", since, {})), {first: "500ms"}, asked, True),
+            datetime.now(UTC),
         )
         return prometheus.count
 
     async with asyncio.timeout(120):
-        while isinstance(measurements.router_cores("team"), Unknown):
+        while isinstance(measurements.router_cores("team"), Unknown) or isinstance(evidence(first), Unknown):
             await asyncio.gather(refresh([first]), asyncio.sleep(0.3))
     assert await refresh([first]) == await refresh(SERVICES)
 
@@ -108,7 +101,7 @@ async def check(measurements, prometheus):
     assert (load.arrivals, load.burst_rate, load.missed) == pytest.approx((100, 160 + 2, 2), rel=0.01)
     assert load.revisions["r"] == pytest.approx((98, 1, 2), rel=0.01)
     assert load.waiting / load.concurrency == pytest.approx(2 / 3, rel=0.01)
-    assert all(measurements.traffic(key, since)["r"].ok > 0 for key in SERVICES)
+    assert all(evidence(key).canary.successes.any() for key in SERVICES)
 
     def readings(*pods, name="m0"):
         return measurements.readings(Key("team", name), [Key("team", pod) for pod in pods])

@@ -1,0 +1,33 @@
+"""An A/B test in which five users send a third of the requests."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+
+from benchmarks.rollouts.judges import rank_score
+from slicewise.api.experiment import Arm, ExperimentStatus
+from slicewise.api.trial import Note
+from slicewise.policy.experiment import results
+from slicewise.policy.ledger import Ledger
+
+_USERS, _HEAVY_USERS, _LOOKS = 2000, 5, 50
+_ARMS = [Arm(revision="a", percent=50), Arm(variant="b", revision="b", percent=50)]
+_STATUS = ExperimentStatus(ledger="", started_at=datetime.fromtimestamp(0, UTC), arms=_ARMS)
+
+
+def run(generator: np.random.Generator, lift: float = 0) -> tuple[bool, bool]:
+    """Whether a winner was ever declared: by us, and by a Mann-Whitney test of the requests at 5%."""
+    arms = generator.integers(2, size=_USERS)
+    tastes = generator.beta(1, 3, _USERS) + lift * arms
+    visits = np.append(np.full(_HEAVY_USERS, 400), generator.geometric(0.5, _USERS - _HEAVY_USERS))
+    users = generator.permutation(np.repeat(np.arange(_USERS), visits))
+    rewards = (generator.random(len(users)) < tastes[users]).astype(int)
+    ledger, counts, ours, theirs = Ledger(), np.zeros((2, 2)), False, False
+    for requests in np.array_split(np.arange(len(users)), _LOOKS):
+        for request, user in zip(requests.tolist(), users[requests].tolist(), strict=True):
+            revision = _ARMS[arms[user]].revision
+            ledger.take([Note(revision, user), Note(revision, user, request, float(rewards[request]))])
+        np.add.at(counts, (arms[users[requests]], rewards[requests]), 1)
+        ours = ours or results(_STATUS, ledger, None).winner is not None
+        theirs = theirs or abs(rank_score(*counts)) > 1.96
+    return ours, theirs

@@ -1,0 +1,66 @@
+"""Made-up requests to stable and a canary, counted as the routers count them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from slicewise.api.trial import BANDS
+
+SCRAPE_SECONDS = 5
+_MEDIAN_SECONDS, _SPREAD = 0.05, 0.5
+_BANDS = np.array(BANDS)
+
+
+@dataclass(frozen=True)
+class Case:
+    rate: float = 100
+    stable_errors: float = 0.001
+    canary_errors: float = 0.001
+    slowdown: float = 1
+    is_rough: bool = False
+    """Adds a heavy tail, a drift that both sides share, and slow spells and stalls that each has alone."""
+
+
+class Counts(NamedTuple):
+    errors: int
+    latencies: np.ndarray
+
+
+def _wander(generator: np.random.Generator, size: float, memory_seconds: float) -> Iterator[float]:
+    """A factor for each second, whose logarithm is an autoregressive process."""
+    kept, level = math.exp(-1 / memory_seconds), generator.normal(0, size)
+    while True:
+        for shock in generator.normal(0, size * math.sqrt(1 - kept * kept), 64):
+            level = kept * level + shock
+            yield math.exp(level)
+
+
+class Source:
+    def __init__(self, case: Case, generator: np.random.Generator) -> None:
+        self._case, self._random = case, generator
+        self._drift = _wander(generator, 0.3, 60)
+        self._spells = [_wander(generator, 0.2, 10) for _ in range(2)]
+
+    def scrape(self, canary_share: float) -> tuple[Counts, Counts]:
+        """Stable's and the canary's, for the next interval."""
+        case, drift = self._case, np.fromiter(self._drift, float, SCRAPE_SECONDS)
+        return (
+            self._side(1 - canary_share, case.stable_errors, 1, drift, self._spells[0]),
+            self._side(canary_share, case.canary_errors, case.slowdown, drift, self._spells[1]),
+        )
+
+    def _side(self, share: float, errors: float, slowdown: float, drift: np.ndarray, spells: Iterator[float]) -> Counts:
+        random = self._random
+        requests = random.poisson(self._case.rate * share * SCRAPE_SECONDS)
+        failed = random.binomial(requests, errors)
+        seconds = slowdown * random.lognormal(math.log(_MEDIAN_SECONDS), _SPREAD, requests - failed)
+        if self._case.is_rough:
+            stalls = np.where(random.random(SCRAPE_SECONDS) < 0.01, 5, 1)
+            by_second = drift * np.fromiter(spells, float, SCRAPE_SECONDS) * stalls
+            seconds *= by_second[random.integers(SCRAPE_SECONDS, size=len(seconds))]
+            seconds *= np.where(random.random(len(seconds)) < 0.05, 1 + random.pareto(1.2, len(seconds)), 1)
+        bands = np.minimum(np.searchsorted(_BANDS, seconds), len(BANDS) - 1)
+        return Counts(failed, np.bincount(bands, minlength=len(BANDS)))

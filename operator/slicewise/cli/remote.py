@@ -1,0 +1,70 @@
+"""Reaching the user's cluster, as kubectl would."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+if TYPE_CHECKING:
+    from slicewise.api.service import InferenceService
+    from slicewise.clients.kubernetes import Kubernetes
+
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="By default, that of the context.")]
+Kubeconfig = Annotated[str | None, typer.Option(help="By default $KUBECONFIG, or ~/.kube/config.")]
+Context = Annotated[str | None, typer.Option(help="By default, the current one.")]
+
+
+def fail(message: str) -> NoReturn:
+    typer.echo(f"error: {message}", err=True)
+    raise typer.Exit(1)
+
+
+@dataclass(frozen=True)
+class Remote:
+    kubernetes: "Kubernetes"
+    namespace: str
+
+    async def services(self, name: str | None = None) -> list["InferenceService"]:
+        from pydantic import ValidationError
+
+        from slicewise.api.service import InferenceService, Key
+        from slicewise.api.validation import explain
+        from slicewise.clients.kubernetes import INFERENCE_SERVICES
+
+        if name is None:
+            bodies = await self.kubernetes.find(INFERENCE_SERVICES, self.namespace)
+        elif (
+            "/" not in name
+            and name
+            and (body := await self.kubernetes.get(INFERENCE_SERVICES, Key(self.namespace, name)))
+        ):
+            bodies = [body]
+        else:
+            fail(f"there is no InferenceService {name!r} in the namespace {self.namespace}")
+        try:
+            return [InferenceService.model_validate(body) for body in bodies]
+        except ValidationError as error:
+            fail(f"this version of slicewise cannot read the service: {'; '.join(map(str, explain(error)))}")
+
+
+def run(
+    job: Callable[[Remote], Awaitable[None]], namespace: str | None, kubeconfig: str | None, context: str | None
+) -> None:
+    import yaml
+    from kubernetes.aio.config import ConfigException
+
+    from slicewise.api.credentials import default_namespace
+    from slicewise.clients.kubernetes import ApiError, Kubernetes
+
+    async def connected() -> None:
+        async with Kubernetes.connect(kubeconfig, context) as kubernetes:
+            await job(Remote(kubernetes, namespace or default_namespace(kubeconfig, context)))
+
+    try:
+        asyncio.run(connected())
+    except (ConfigException, yaml.YAMLError, OSError) as error:
+        fail(f"cannot use the kubeconfig: {error}")
+    except ApiError as error:
+        fail(f"{error}; is Slicewise installed?" if error.status == 404 else str(error))

@@ -1,0 +1,154 @@
+"""The gates on what routers count: errors, latency, hangs, and agreement in shadow."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from slicewise.api.trial import BANDS
+from slicewise.policy import statistics
+from slicewise.policy.gates.verdict import Comparison, Finding, Gate, Undecided
+from slicewise.policy.observed import Traffic
+from slicewise.policy.statistics import Array, Interval, boundary, paired_size
+
+_NOISE_SECONDS = 0.005
+_HANG_SECONDS = 2
+_BANDS = np.array(BANDS)
+
+
+def without_outages(stable: Traffic, canary: Traffic) -> tuple[Traffic, Traffic]:
+    """While both sides mostly fail they look alike, which would water down any real difference."""
+    kept = (stable.errors <= stable.successes) | (canary.errors <= canary.successes)
+    return stable.during(kept), canary.during(kept)
+
+
+def _clumping(*sides: tuple[Array, Array]) -> tuple[float, float]:
+    """How many times as much a share, or the gap between two, varies over time as chance explains, and how well
+    that is known. Each side is its hits and its trials, by block. What moves both sides alike cancels out.
+    """
+    deviations, by_chance = [], 0.0
+    is_used = sum((trials for _, trials in sides), np.zeros(1)) > 0
+    for hits, trials in sides:
+        total = trials.sum()
+        share = hits.sum() / total
+        deviations.append(((hits - share * trials) / total)[is_used])
+        by_chance += share * (1 - share) / total
+    variance, freedom = statistics.lasting_variance(deviations[0] - sum(deviations[1:]))
+    return (float(variance / by_chance) if by_chance > 0 else 0), freedom
+
+
+@dataclass(frozen=True, eq=False)
+class Errors(Comparison):
+    stable: Traffic
+    canary: Traffic
+    clumping: float
+
+    @classmethod
+    def of(cls, stable: Traffic, canary: Traffic, margin: float) -> Gate:
+        old, new = stable.requests.sum(), canary.requests.sum()
+        if not (old and new):
+            finding = Finding.SUSPECT if canary.errors.any() else Finding.TOO_FEW
+            return Undecided("errors", finding, f"the canary has had {new:.0f} requests that count, stable {old:.0f}")
+        clumping, _ = _clumping((canary.errors, canary.requests), (stable.errors, stable.requests))
+        return cls("errors", margin, new, False, stable, canary, max(clumping, 1))
+
+    def interval(self, risk: float, growth: float = 1) -> Interval:
+        sides = self.canary, self.stable
+        trials = [float(side.requests.sum()) * growth / self.clumping for side in sides]
+        z = boundary(paired_size(*trials), risk)
+        return statistics.difference(
+            *(statistics.share(side.error_share, each, z) for side, each in zip(sides, trials, strict=True))
+        )
+
+    def describe(self, interval: Interval) -> str:
+        return (
+            f"{self.canary.error_share:.1%} of {self.sample:,.0f} requests failed, against "
+            f"{self.stable.error_share:.1%} on stable ({interval.low * 100:+.1f} to {interval.high * 100:+.1f} points)"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Latency(Comparison):
+    counts: tuple[Array, Array]
+    """The canary's and stable's, by band."""
+    seconds: tuple[float, float]
+    percentile: float
+    clumping: float
+    freedom: float
+
+    @classmethod
+    def of(cls, stable: Traffic, canary: Traffic, percentile: float, slowdown: float, imbalance: float) -> Gate:
+        counts = canary.latencies.sum(axis=0), stable.latencies.sum(axis=0)
+        if not all(each.any() for each in counts):
+            timed = f"the canary has had {counts[0].sum():.0f} timed requests, stable {counts[1].sum():.0f}"
+            return Undecided("latency", Finding.TOO_FEW, timed)
+        new, old = (statistics.value_at(BANDS, each, percentile / 100) for each in counts)
+        clumping, freedom = _clumping(_slower_than(new, canary), _slower_than(old, stable))
+        limit = max(slowdown, _NOISE_SECONDS / old)
+        facts, excuse = (counts, (new, old), percentile, clumping, freedom), (1 + limit) * max(imbalance - 1, 0)
+        return cls("latency", limit, counts[0].sum(), False, *facts, benefit_of_doubt=excuse)
+
+    def interval(self, risk: float, growth: float = 1) -> Interval:
+        totals = [float(each.sum()) * growth for each in self.counts]
+        z = boundary(paired_size(*totals) / max(self.clumping, 1), risk)
+        # A slow spell of one pod looks just like a slow model, until enough blocks show how long spells last.
+        doubt = (statistics.studentised(z, (self.freedom + 1) * growth - 1) / z) ** 2
+        if math.isinf(doubt):
+            return Interval(-1, self.seconds[0] / self.seconds[1] - 1, math.inf)
+        worth = 1 / max(self.clumping * doubt, 1)
+        logarithms = (
+            statistics.quantile(BANDS, counts, self.percentile / 100, total * worth, z).map(_log)
+            for counts, total in zip(self.counts, totals, strict=True)
+        )
+        return statistics.difference(*logarithms).map(math.expm1)
+
+    def describe(self, interval: Interval) -> str:
+        new, old = (f"{each * 1000:.0f} ms" for each in self.seconds)
+        known = f" ({interval.low:+.0%} to {interval.high:+.0%})" if math.isfinite(interval.high) else ""
+        return f"p{self.percentile:g} latency {new} over {self.sample:,.0f} requests, against {old} on stable{known}"
+
+
+def _slower_than(seconds: float, side: Traffic) -> tuple[Array, Array]:
+    """By block. The band that holds `seconds` counts whole, on whichever side leaves some requests on each."""
+    band, totals = int(np.searchsorted(_BANDS, seconds)), side.latencies.sum(axis=1)
+    slower = side.latencies[:, band + 1 :].sum(axis=1)
+    return (slower if slower.any() else side.latencies[:, band]), totals
+
+
+def _log(seconds: float) -> float:
+    return math.log(seconds) if seconds else -math.inf
+
+
+def hangs(stable: Traffic, canary: Traffic) -> list[Gate]:
+    """A request that hangs is counted only when it times out, and a short step could be over by then."""
+    slowest = _BANDS[stable.latencies.any(axis=0)].max(initial=0)
+    if canary.oldest_seconds <= max(_HANG_SECONDS, 3 * max(slowest, stable.oldest_seconds)):
+        return []
+    return [Undecided("hangs", Finding.SUSPECT, f"a request has waited {canary.oldest_seconds:.0f} s on the canary")]
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement(Comparison):
+    share: float
+    clumping: float
+
+    @classmethod
+    def of(cls, canary: Traffic, least: float) -> Gate:
+        compared = canary.agreed + canary.disagreed
+        if not compared.any():
+            why = "no answers have been compared yet; streams, sampled text and replies over 1 MiB never are"
+            return Undecided("agreement", Finding.TOO_FEW, why)
+        clumping, _ = _clumping((canary.agreed, compared))
+        return cls(
+            "agreement", least, compared.sum(), True, float(canary.agreed.sum() / compared.sum()), max(clumping, 1)
+        )
+
+    def interval(self, risk: float, growth: float = 1) -> Interval:
+        trials = self.sample * growth / self.clumping
+        return statistics.share(self.share, trials, boundary(trials, risk))
+
+    def describe(self, interval: Interval) -> str:
+        return (
+            f"{self.share:.1%} of {self.sample:,.0f} answers agree with stable's "
+            f"({interval.low:.1%} to {interval.high:.1%}; at least {self.limit * 100:g}% must)"
+        )

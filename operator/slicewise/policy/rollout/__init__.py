@@ -1,0 +1,39 @@
+"""Walking a changed spec from canary to stable, or back out."""
+
+from datetime import datetime
+
+from slicewise.api.progress import Phase, RolloutStatus
+from slicewise.api.spec import Spec
+from slicewise.api.status import Revision, Role, Status
+from slicewise.policy.observed import Observed, Severity
+from slicewise.policy.rollout import room
+from slicewise.policy.rollout.canary import Canary
+from slicewise.policy.rollout.track import Track
+
+
+def advance(spec: Spec, wanted: Revision, status: Status, observed: Observed, replicas: int, now: datetime) -> Track:
+    """`wanted` is the revision that the spec describes, and `replicas` what all of its traffic needs."""
+    stable, rollout = status.revision(Role.STABLE), status.rollout
+    if stable is None:
+        return Track(wanted, replicas)
+    if stable.name == wanted.name:
+        # Forgetting a failed revision here is what lets a later apply of it try again.
+        return Track(stable, replicas, rollout if rollout and rollout.revision == stable.name else None)
+    is_new = rollout is None or rollout.revision != wanted.name or rollout.phase is Phase.PROMOTED
+    if is_new or rollout is None:
+        rollout = RolloutStatus(revision=wanted.name, phase=Phase.PROGRESSING, started_at=now)
+    if rollout.phase is Phase.ROLLED_BACK:
+        return Track(stable, replicas, rollout)
+    if not _works(spec, stable, observed) and (is_new or observed.workload(wanted.name).ready):
+        why = f"{stable.name} is not serving, so there is nothing to compare with"
+        return Track(wanted, replicas, rollout.ended(Phase.PROMOTED, why))
+    shared = room.find(spec.rollout, stable, wanted, rollout.room, status, observed)
+    rollout = rollout.model_copy(update={"room": shared and shared.devices})
+    return Canary(spec, stable, wanted, rollout, observed, replicas, shared, now).advance()
+
+
+def _works(spec: Spec, stable: Revision, observed: Observed) -> bool:
+    """A revision that is asleep, or between pods as after a node drain, is still worth falling back on."""
+    workload = observed.workload(stable.name)
+    is_broken = workload.problem is not None and workload.problem.severity > Severity.PASSING
+    return workload.ready > 0 or (stable.has_served and spec.replicas != 0 and not is_broken)

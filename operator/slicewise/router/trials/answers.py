@@ -1,0 +1,124 @@
+"""Reading a reply as a list of rows, whichever protocol it came by. All raise ValueError on what they cannot read."""
+
+import base64
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+import msgspec
+from google.protobuf.message import DecodeError
+from open_inference.grpc import protocol
+
+Rows = list[Any]
+
+_FORMATS = dict(
+    zip(
+        ["BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64", "FP16", "FP32", "FP64"],
+        "?BHIQbhiqefd",
+        strict=True,
+    )
+)
+
+
+class _Tensor(NamedTuple):
+    name: str
+    datatype: str
+    shape: Sequence[int]
+    values: list[Any]
+
+
+def from_http(body: bytes, json_length: int | None) -> Rows:
+    """A reply in a form of its own is one row."""
+    try:
+        document = msgspec.json.decode(body[:json_length])
+    except (ValueError, RecursionError):
+        return [body]
+    with _as_value_error():
+        match document:
+            case {"outputs": [{"datatype": _}, *_] as outputs}:
+                return _rows(list(_json_tensors(outputs, body[json_length:] if json_length else b"")))
+            case {"predictions": list(rows)}:
+                return rows
+            case {"data": [{"embedding": _}, *_] as rows}:
+                return [{"embedding": _vector(row["embedding"])} for row in rows]
+            case {"choices": list(choices)}:
+                return [_choice(each) for each in choices]
+    return [document]
+
+
+def from_grpc(message: bytes) -> Rows:
+    with _as_value_error():
+        response = protocol.ModelInferResponse.FromString(message)
+        tensors = []
+        for place, output in enumerate(response.outputs):
+            if response.raw_output_contents:
+                values = _unpacked(output.datatype, response.raw_output_contents[place])
+            else:
+                values = [value for _, field in output.contents.ListFields() for value in field]
+            tensors.append(_Tensor(output.name, output.datatype, output.shape, values))
+        return _rows(tensors)
+
+
+@contextmanager
+def _as_value_error() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, RecursionError, struct.error, DecodeError) as error:
+        raise ValueError(error) from error
+
+
+def _json_tensors(outputs: list[Any], binary: bytes) -> Iterator[_Tensor]:
+    for output in outputs:
+        if (size := (output.get("parameters") or {}).get("binary_data_size")) is None:
+            values = output["data"]
+            while values and isinstance(values[0], list):
+                values = [value for each in values for value in each]
+        else:
+            values, binary = _unpacked(output["datatype"], binary[:size]), binary[size:]
+        yield _Tensor(output["name"], output["datatype"], output["shape"], values)
+
+
+def _unpacked(datatype: str, raw: bytes) -> list[Any]:
+    if datatype == "BF16":
+        return _unpacked("FP32", b"".join(b"\0\0" + raw[place : place + 2] for place in range(0, len(raw), 2)))
+    if datatype != "BYTES":
+        code = _FORMATS[datatype]
+        return list(struct.unpack(f"<{len(raw) // struct.calcsize(code)}{code}", raw))
+    values, place = [], 0
+    while place < len(raw):
+        end = place + 4 + int.from_bytes(raw[place : place + 4], "little")
+        values.append(raw[place + 4 : end])
+        place = end
+    return values
+
+
+def _rows(tensors: list[_Tensor]) -> Rows:
+    """Outputs that do not share their first dimension make a single row."""
+    counts = {tensor.shape[0] if tensor.shape else 1 for tensor in tensors}
+    count = max(min(counts.pop(), *(len(tensor.values) for tensor in tensors)), 1) if len(counts) == 1 else 1
+    rows: Rows = [{} for _ in range(count)]
+    for name, datatype, _, values in tensors:
+        read = _element if datatype == "BYTES" else float if datatype[:2] in ("FP", "BF") else int
+        width = len(values) // count
+        for place, row in enumerate(rows):
+            row[name] = list(map(read, values[place * width : (place + 1) * width]))
+    return rows
+
+
+def _element(value: str | bytes) -> object:
+    """Entities and pipelines' outputs are JSON inside a string."""
+    if value[:1] in ("[", "{", b"[", b"{"):
+        with suppress(ValueError):
+            return msgspec.json.decode(value)
+    return value
+
+
+def _vector(embedding: str | list[float]) -> list[float]:
+    return _unpacked("FP32", base64.b64decode(embedding)) if isinstance(embedding, str) else embedding
+
+
+def _choice(choice: dict[str, Any]) -> object:
+    """Without the ids, which differ from reply to reply."""
+    message = choice.get("message") or {}
+    return [choice.get("text"), message.get("content"), [call["function"] for call in message.get("tool_calls") or ()]]

@@ -1,0 +1,90 @@
+import random
+
+import numpy as np
+import pytest
+
+from benchmarks.rollouts import experiments
+from slicewise.api.trial import Note
+from slicewise.policy.ledger import MOST_REWARDS, MOST_USERS, Ledger
+from tests.support.manifests import variant
+from tests.support.world import World
+
+
+def notes(revision, users, liking, first=0):
+    """Users who were answered, of whom that many gave a 1 and the rest a 0."""
+    rewards = [Note(revision, first + user, 0, float(user < liking)) for user in range(users)]
+    return [note._replace(event=None) for note in rewards] + rewards
+
+
+def experiment(*arms, **settings):
+    """Each arm is its users, and how many of them liked it."""
+    percent = 100 // len(arms)
+    world = World(experiment={"variants": [variant(name, percent) for name in "bc"[: len(arms) - 1]], **settings})
+    ledger = Ledger()
+    for revision, arm in zip(world.status.revisions, arms, strict=True):
+        ledger.take(notes(revision.name, *arm))
+    world.see(ledger=ledger)
+    return world, world.status.experiment
+
+
+def test_each_variant_has_its_effect_and_the_best_wins():
+    world, found = experiment((1000, 300), (1000, 320), (1000, 450))
+    _, similar, better = found.arms
+    assert similar.effect.low < 0 < better.effect.low < better.effect.estimate == 0.15 < better.effect.high
+    assert (found.winner, world.reasons[-1]) == (better.revision, "ExperimentDecided")
+    assert found.message.startswith("c wins after 3,000 users")
+    world.tick(5)
+    assert not world.wrote
+
+
+def test_control_wins_if_it_beats_every_variant():
+    world, found = experiment((1000, 500), (1000, 300))
+    assert found.winner == world.stable.name
+
+
+def test_a_split_that_is_off_is_flagged_and_has_no_winner():
+    world, found = experiment((1000, 300), (750, 450))
+    assert (found.is_split_off, found.winner, world.reasons[-1]) == (True, None, "SplitMismatch")
+    assert not experiment((1000, 300), (930, 450))[1].is_split_off
+
+
+@pytest.mark.parametrize(("settings", "mean"), [({}, 1), ({"missingReward": 0}, 0.25)])
+def test_silent_users_are_left_out_unless_silence_has_a_value(settings, mean):
+    world, found = experiment((0, 0), (0, 0), **settings)
+    ledger, name = world.observed.ledger, found.arms[0].revision
+    ledger.take([*notes(name, 1, 1), *(Note(name, user) for user in range(4))])
+    world.tick()
+    assert world.status.experiment.arms[0].mean_reward == mean
+
+
+def test_results_outlast_a_restart_and_start_anew_when_the_design_changes():
+    world, found = experiment((1000, 500), (1000, 300))
+    world.see(ledger=None)
+    assert world.status.experiment == found
+    world.edit(experiment={"variants": [variant("b", 20)]})
+    assert (world.status.experiment.ledger != found.ledger, world.status.experiment.arms[0].users) == (True, 0)
+    assert (world.status.history[-1].verdict, world.status.history[-1].evidence) == ("ExperimentEnded", found.message)
+
+
+def test_repeats_count_once_and_a_heavy_user_as_one():
+    ledger = Ledger()
+    heavy = [Note("a", 7), *(Note("a", 7, event, 1) for event in range(1000))]
+    for _ in range(2):
+        assert ledger.take([*heavy, *notes("a", 2, 0), Note("a", 0, 0, 5), Note("a", 9, 0, 1)]) == [Note("a", 9, 0, 1)]
+    assert sorted(Ledger.decode(ledger.encode()).rewards("a")) == [0, 0, 1]
+
+
+def test_a_full_ledger_fits_in_a_config_map():
+    generator, ledger = random.Random(1), Ledger()
+    users = [Note("a", generator.getrandbits(48)) for _ in range(MOST_USERS + 10)]
+    ledger.take(users + [each._replace(event=generator.getrandbits(32), reward=generator.random()) for each in users])
+    assert (ledger.size, len(ledger.encode()) < 0.9 * 2**20) == (MOST_USERS + MOST_REWARDS, True)
+
+
+def test_a_ledger_of_the_first_format_still_opens():
+    stored = bytes.fromhex("789c6b5c98d8ccd0c870dafe0303183002d90c50c0d4000081ae0651")
+    assert Ledger.decode(stored).rewards("a").tolist() == [1, 0]
+
+
+def test_heavy_users_seldom_make_a_winner_of_a_twin():
+    assert sum(experiments.run(np.random.default_rng(seed))[0] for seed in range(20)) <= 2
