@@ -1,4 +1,5 @@
-# Apply this over sentiment.yaml, and send traffic. The pinned revision goes to 10% of requests, then 50%, then all.
+# Apply this over sentiment.yaml, and send traffic. The pinned revision is checked in shadow, goes to 10% of
+# requests and then 50%, and waits there for `slicewise promote sentiment`.
 apiVersion: slicewise.dev/v1alpha1
 kind: InferenceService
 metadata:
@@ -12,9 +13,10 @@ spec:
     minReplicas: 1
     maxReplicas: 3
   rollout:
+    shadow: {percent: 20, minAgreement: 0.98}
     steps:
       - {percent: 10, hold: 30s}
-      - {percent: 50, hold: 30s}
+      - {percent: 50, hold: 30s, approval: true}
     gates:
       maxErrorIncrease: 0.01
       maxSlowdown: 0.2

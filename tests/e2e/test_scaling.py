@@ -24,7 +24,7 @@ def test_the_objective_alone_adds_replicas_and_quiet_removes_them(namespace):
     assert {status for _, status in replies} == {200}
 
 
-def test_a_service_sleeps_across_restarts_and_every_request_that_wakes_it_is_answered(namespace, system):
+def test_a_service_sleeps_across_restarts_and_every_request_that_wakes_it_is_answered(namespace):
     def asleep(service):
         return condition(service, "Ready")["reason"] == "ScaledToZero"
 

@@ -1,4 +1,4 @@
-"""Intervals that hold however often they are looked at. docs/statistics.md gives their sources and assumptions.
+"""Intervals that hold however often they are looked at. docs/statistics.md states what they assume.
 
 Each takes `z` from `boundary`, which grows with the sample just fast enough to pay for all the looks to come.
 """
@@ -94,7 +94,7 @@ def lasting_variance(deviations: Array) -> tuple[float, float]:
         return 0, 0
     if squares < 1e-24:
         return 0, blocks - 1
-    # A short series understates its own correlation, by about this much (Marriott and Pope).
+    # A short series understates its own correlation, by about this much.
     found = float(deviations[1:] @ deviations[:-1]) / squares
     correlation = min(max((found * blocks + 1) / (blocks - 3), 0), 0.95)
     memory = (1 + correlation) / (1 - correlation)
