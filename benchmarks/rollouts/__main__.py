@@ -19,6 +19,7 @@ CASES = {
     "The same": Case(),
     "The same, rough latency": Case(is_rough=True),
     "Errors from 0.1% to 5%": Case(canary_errors=0.05),
+    "Fails all after 40 s": Case(canary_errors=1, healthy_seconds=40),
     "50% slower": Case(slowdown=1.5),
     "50% slower, rough latency": Case(slowdown=1.5, is_rough=True),
     "Errors 1.05 points up": Case(canary_errors=0.0115),

@@ -20,6 +20,8 @@ class Case:
     stable_errors: float = 0.001
     canary_errors: float = 0.001
     slowdown: float = 1
+    healthy_seconds: float = 0
+    """For so long the canary is the same as stable."""
     is_rough: bool = False
     """Adds a heavy tail, a drift that both sides share, and slow spells and stalls that each has alone."""
 
@@ -41,15 +43,20 @@ def _wander(generator: np.random.Generator, size: float, memory_seconds: float) 
 class Source:
     def __init__(self, case: Case, generator: np.random.Generator) -> None:
         self._case, self._random = case, generator
+        self._seconds = 0
         self._drift = _wander(generator, 0.3, 60)
         self._spells = [_wander(generator, 0.2, 10) for _ in range(2)]
 
     def scrape(self, canary_share: float) -> tuple[Counts, Counts]:
         """Stable's and the canary's, for the next interval."""
         case, drift = self._case, np.fromiter(self._drift, float, SCRAPE_SECONDS)
+        self._seconds += SCRAPE_SECONDS
+        faults = (
+            (case.canary_errors, case.slowdown) if self._seconds > case.healthy_seconds else (case.stable_errors, 1)
+        )
         return (
             self._side(1 - canary_share, case.stable_errors, 1, drift, self._spells[0]),
-            self._side(canary_share, case.canary_errors, case.slowdown, drift, self._spells[1]),
+            self._side(canary_share, *faults, drift, self._spells[1]),
         )
 
     def _side(self, share: float, errors: float, slowdown: float, drift: np.ndarray, spells: Iterator[float]) -> Counts:

@@ -983,6 +983,10 @@ spec:
                     default: 0
                     description: The step in force, from 1; 0 until the canary has users.
                     type: integer
+                  percent:
+                    default: 0
+                    description: The share of requests with which that step began.
+                    type: integer
                   stepStartedAt:
                     format: date-time
                     type: string
@@ -994,6 +998,10 @@ spec:
                   stepsApproved:
                     default: 0
                     description: The last step that was approved.
+                    type: integer
+                  stepsWaived:
+                    default: 0
+                    description: The last step that a command passed without evidence.
                     type: integer
                   hasPassedShadow:
                     default: false

@@ -72,12 +72,16 @@ class RolloutStatus(Struct):
     """When it went on after sleep or a command. The deadline runs from then."""
     step: int = 0
     """The step in force, from 1; 0 until the canary has users."""
+    percent: int = 0
+    """The share of requests with which that step began."""
     step_started_at: datetime | None = None
     """When the traffic of that step, or of the shadow, began."""
     steps_passed: int = 0
     """How many steps the canary has passed."""
     steps_approved: int = 0
     """The last step that was approved."""
+    steps_waived: int = 0
+    """The last step that a command passed without evidence."""
     has_passed_shadow: bool = False
     """Whether its answers were shown to agree with stable's."""
     is_forced: bool = False

@@ -1,5 +1,6 @@
 """What routers and the operator must agree on to compare two revisions fairly."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -37,8 +38,10 @@ def baseline(stable_pods: int, canary_pods: int, canary_share: float) -> Baselin
     pods, share = min(canary_pods, stable_pods), min(odds, 1)
     if odds > 1:
         pods = min(max(round(canary_pods / odds), 1), stable_pods)
+    # A canary that has lost pods must not drag stable down: none of these gets more than before the rollout.
+    pods = max(pods, math.ceil(share * (1 - canary_share) * stable_pods - 1e-9))
     others_load = (1 - share) * (1 - canary_share)
-    if not pods or others_load * stable_pods > stable_pods - pods + 1e-9:
+    if not canary_pods or not pods or others_load * stable_pods > stable_pods - pods + 1e-9:
         pods, share = stable_pods, 1
     return Baseline(pods, share, odds / share * pods / canary_pods if canary_pods else 0)
 

@@ -92,7 +92,7 @@ class Comparison(ABC):
         likely = excess(PASS_RISK)
         if likely.high <= 0:
             return Finding.PASSED
-        if likely.low > 0 and excess(FAIL_RISK).low > self.benefit_of_doubt:
+        if likely.estimate > 0 and excess(FAIL_RISK).low > self.benefit_of_doubt:
             return Finding.FAILED
         return Finding.SUSPECT if likely.estimate > 0 else Finding.TOO_FEW
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from slicewise.api.progress import Phase, RolloutStatus
 from slicewise.api.spec import Spec
 from slicewise.api.status import Revision, Role, Status
-from slicewise.policy.observed import Observed, Severity
+from slicewise.policy.observed import Evidence, Observed, Severity
 from slicewise.policy.rollout import room
 from slicewise.policy.rollout.canary import Canary
 from slicewise.policy.rollout.track import Track
@@ -24,7 +24,7 @@ def advance(spec: Spec, wanted: Revision, status: Status, observed: Observed, re
         rollout = RolloutStatus(revision=wanted.name, phase=Phase.PROGRESSING, started_at=now)
     if rollout.phase is Phase.ROLLED_BACK:
         return Track(stable, replicas, rollout)
-    if not _works(spec, stable, observed) and (is_new or observed.workload(wanted.name).ready):
+    if not _works(spec, stable, observed) and (is_new or _answers(wanted, observed)):
         why = f"{stable.name} is not serving, so there is nothing to compare with"
         return Track(wanted, replicas, rollout.ended(Phase.PROMOTED, why))
     shared = room.find(spec.rollout, stable, wanted, rollout.room, status, observed)
@@ -37,3 +37,8 @@ def _works(spec: Spec, stable: Revision, observed: Observed) -> bool:
     workload = observed.workload(stable.name)
     is_broken = workload.problem is not None and workload.problem.severity > Severity.PASSING
     return workload.ready > 0 or (stable.has_served and spec.replicas != 0 and not is_broken)
+
+
+def _answers(canary: Revision, observed: Observed) -> bool:
+    is_failing = isinstance(observed.evidence, Evidence) and observed.evidence.canary.error_share > 0.5
+    return observed.workload(canary.name).ready > 0 and not is_failing

@@ -14,9 +14,11 @@ from slicewise.api.trial import baseline
 from slicewise.policy import gates
 from slicewise.policy.gates.verdict import Finding
 from slicewise.policy.observed import Observed, Severity, Workload
-from slicewise.policy.rollout.room import Room
+from slicewise.policy.rollout.room import Room, is_starved
 from slicewise.policy.rollout.track import Milestone, Track
 from slicewise.policy.scaling.shares import heaviness
+
+_UNTIMED = Awaited.WAKING, Awaited.APPROVAL
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class Canary:
     @property
     def is_overdue(self) -> bool:
         allowed = sum((duration(step.hold) for step in self.steps), duration(self.rules.deadline))
-        return self.now - (self.state.resumed_at or self.state.started_at) > allowed
+        since = self.now if self.state.awaiting in _UNTIMED else self.state.resumed_at or self.state.started_at
+        return self.now - since > allowed
 
     @property
     def needs_approval(self) -> bool:
@@ -69,8 +72,6 @@ class Canary:
             return self._roll_back(self.pods.problem.message)
         if not self.replicas and (self.steps or self.shadow) and self.spec.may_sleep and not self.state.is_forced:
             return self._keep(Awaited.WAKING, "the service is asleep, and a request will wake both versions")
-        if self.state.awaiting is Awaited.WAKING:
-            return self._with(resumed_at=self.now, awaiting=None).advance()
         if self.room and not self.room.most_canaries:
             return self._replace()
         if self.shadow and self.state.step_started_at:
@@ -89,7 +90,7 @@ class Canary:
 
     def _judge_step(self, step: Step) -> Track:
         stable_pods = self.observed.workload(self.stable.name).ready
-        imbalance = baseline(stable_pods, self.pods.ready, step.percent / 100).imbalance
+        imbalance = baseline(stable_pods, self.pods.ready, self.state.percent / 100).imbalance
         found = gates.of_step(self.rules.gates, self.observed.evidence, self.spec.percentile, imbalance)
         finding, judged = gates.overall(found), self._with(gates=[gate.report() for gate in found])
         evidence = "; ".join(
@@ -100,16 +101,18 @@ class Canary:
         if finding is Finding.FAILED:
             return judged._roll_back(evidence)
         if self.state.steps_passed < self.state.step:
+            if step.percent != self.state.percent:  # It was edited, and begins again.
+                return judged._with(steps_passed=min(self.state.step, len(self.steps)) - 1)._go_on("")
             if self.now - (self.state.step_started_at or self.now) < duration(step.hold):
                 return judged._keep(Awaited.HOLD, f"holding for {step.hold}")
             if not (grounds := self._as_a_pass(finding, evidence)):
                 return judged._wait(Awaited.EVIDENCE, f"waiting for evidence: {evidence}")
             evidence, where = grounds, f"step {self.state.step}, at {step.percent}%"
             judged = judged._pass("StepPassed", f"{where}: {evidence}", steps_passed=self.state.step)
-        if self.needs_approval:
+        if self.needs_approval and finding is not Finding.SUSPECT:
             return judged._keep(Awaited.APPROVAL, "passed; waiting for `slicewise promote`", Phase.PAUSED)
-        # The step has passed, but what was seen while the next one's pods were starting still counts.
-        if finding in (Finding.SUSPECT, Finding.UNMEASURED) and self.state.steps_approved < self.state.step:
+        # The step has passed, but what is seen while it waits for approval or for pods still counts.
+        if finding in (Finding.SUSPECT, Finding.UNMEASURED) and self.state.steps_waived < self.state.step:
             return judged._wait(Awaited.EVIDENCE, f"waiting for evidence: {evidence}")
         return judged._go_on(evidence)
 
@@ -126,8 +129,9 @@ class Canary:
         if self.state.steps_passed >= len(self.steps):
             unproven = "promoted by command" if self.state.is_forced else "the strategy is Immediate"
             return self._promote(evidence or unproven)
-        begun = self._with(step=self.state.steps_passed + 1, step_started_at=self.now, gates=[])
-        return begun._keep(Awaited.HOLD, f"holding for {self.steps[self.state.steps_passed].hold}")
+        step = self.steps[self.state.steps_passed]
+        begun = self._with(step=self.state.steps_passed + 1, percent=step.percent, step_started_at=self.now, gates=[])
+        return begun._keep(Awaited.HOLD, f"holding for {step.hold}")
 
     def _replace(self) -> Track:
         """No one is served meanwhile, so anything that may last gives the GPU back to stable."""
@@ -155,6 +159,8 @@ class Canary:
         if self.room:
             canaries = self.room.canaries(canaries, self.pods.ready)
             stables = min(stables, self.room.left_for_stable(canaries))
+        if is_starved(self.stable, self.canary, self.observed):
+            canaries = max(canaries - 1, 0)
         percent = self._percent(stables)
         mirrored = self.shadow.percent if self.shadow and self.state.step_started_at else None
         if mirrored:
@@ -163,13 +169,16 @@ class Canary:
             why = f"step {min(self.state.step, len(self.steps))} of {len(self.steps)}, at {percent}%: {why}"
         if stables < self.replicas:
             why += f"; the cluster is full, so stable is down to {stables} of {self.replicas} replicas"
+        # Once the canary has its GPUs, stable asks for its own again, and so finds any that have come free.
+        stables = stables if self.pods.placed < canaries else self.replicas
+        resumed = self.now if self.state.awaiting in _UNTIMED and awaited not in _UNTIMED else self.state.resumed_at
         phase = phase or (Phase.SHADOWING if self.shadow else Phase.PROGRESSING)
-        state = self._with(phase=phase, awaiting=awaited, message=why).state
+        state = self._with(phase=phase, awaiting=awaited, message=why, resumed_at=resumed).state
         return Track(self.stable, stables, state, self.canary, canaries, percent, mirrored, self.passed)
 
     def _percent(self, stables: int) -> int:
         """While stable hands its GPUs over, traffic follows them, as far as the canary has earned it."""
-        percent = self.step.percent if self.step else 0
+        percent = self.state.percent if self.step else 0
         if stables < self.replicas and not self.shadow and (self.step or not self.steps):
             earned = min(self._percent_ahead(), 99)
             return max(percent, min(100 * self.pods.ready // (self.pods.ready + stables), earned))
@@ -179,8 +188,8 @@ class Canary:
         """Of the stage that is not yet behind it or, after the last, all the traffic."""
         if self.shadow:
             return self.shadow.percent
-        if self.step and self.needs_approval:
-            return self.step.percent
+        if self.needs_approval and self.state.steps_passed >= self.state.step:
+            return self.state.percent
         ahead = self.steps[self.state.steps_passed :]
         return ahead[0].percent if ahead else 100
 

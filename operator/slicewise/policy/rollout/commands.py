@@ -56,8 +56,9 @@ def _carry_out(
     if rollout.phase is Phase.PAUSED and rollout.awaiting in (Awaited.APPROVAL, Awaited.EVIDENCE):
         if not step:
             return passed.model_copy(update={"has_passed_shadow": True, "step_started_at": None}), "shadow is ended"
-        how = "approved" if rollout.awaiting is Awaited.APPROVAL else "passed without evidence"
-        return passed, f"step {step} is {how}"
+        if rollout.awaiting is Awaited.APPROVAL:
+            return passed, f"step {step} is approved"
+        return passed.model_copy(update={"steps_waived": step}), f"step {step} is passed without evidence"
     if step and steps[min(step, len(steps)) - 1].approval:
         return rollout.model_copy(update={"steps_approved": step}), f"step {step} is approved, should its gates pass"
     raise _RefusalError(f"{name} is not waiting for you ({rollout.message}); promoting fully skips its gates")

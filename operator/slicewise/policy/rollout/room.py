@@ -49,9 +49,17 @@ def find(
 
 def may_take(rules: Rollout, taker: Revision, holder: Revision, observed: Observed) -> bool:
     """Whether one revision is waiting for a GPU of the kind that another has."""
+    return rules.when_full != "Wait" and _covets(taker, holder, observed)
+
+
+def is_starved(stable: Revision, canary: Revision, observed: Observed) -> bool:
+    """Whether stable has no GPU at all, and the canary may have taken it, as when both wake at once."""
+    return not observed.workload(stable.name).placed and _covets(stable, canary, observed)
+
+
+def _covets(taker: Revision, holder: Revision, observed: Observed) -> bool:
     problem = observed.workload(taker.name).problem
-    is_waiting = problem is not None and problem.reason == WAITING_FOR_GPU
-    return is_waiting and rules.when_full != "Wait" and _sizes(holder, taker) is not None
+    return problem is not None and problem.reason == WAITING_FOR_GPU and _sizes(holder, taker) is not None
 
 
 def _sizes(holder: Revision, taker: Revision) -> tuple[int, int] | None:

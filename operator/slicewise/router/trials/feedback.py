@@ -45,9 +45,9 @@ class Feedback:
         if self.of_experiment and user:
             arm = split.revision_for(user)
             if arm and (reply.revision == arm or (is_control and split.is_control(arm))):
-                self.of_experiment.answered(arm, user, call.id)
+                self.of_experiment.enrol(self.of_experiment.remember(arm, user, call.id))
         if self.of_step and is_control and not call.is_from_cache:
-            self.of_step.answered(reply.revision, user or call.id, call.id)
+            self.of_step.remember(reply.revision, user or call.id, call.id)
 
     async def take(self, call: Call[Any], split: Split, ask_peers: AskPeers) -> Json:
         try:
@@ -67,6 +67,8 @@ class Feedback:
             if answer is None and user and journal is self.of_experiment and (arm := split.revision_for(user)):
                 answer = Note(arm, journal.digest(user))
             if answer:
+                if journal is self.of_step:  # Its ledger is not filled up with requests that no one rates.
+                    journal.enrol(answer)
                 journal.reward(answer, b"%b\0%b" % (request or b"", _encoded(posted.id) or b""), float(posted.reward))
                 is_recorded = True
         if is_recorded:

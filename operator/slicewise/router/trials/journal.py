@@ -19,18 +19,20 @@ class Journal:
         self._key = ledger.encode()[:64]
         self._notes: deque[Note] = deque(maxlen=_MOST_NOTES)
         self._run, self._written = secrets.token_hex(4), 0
-        self._seen: FIFOCache[Note, Note] = FIFOCache(_MOST_USERS)
+        self._enrolled: FIFOCache[Note, None] = FIFOCache(_MOST_USERS)
         self._requests: FIFOCache[int, Note] = FIFOCache(_MOST_REQUESTS)
 
     def digest(self, name: bytes, size: int = 6) -> int:
         return int.from_bytes(blake2b(name, digest_size=size, key=self._key).digest())
 
-    def answered(self, revision: str, user: bytes, request_id: bytes) -> None:
-        note = Note(revision, self.digest(user))
-        if note not in self._seen:
-            self._seen[note] = note
-            self._add(note)
-        self._requests[self.digest(request_id)] = self._seen[note]
+    def remember(self, revision: str, user: bytes, request_id: bytes) -> Note:
+        note = self._requests[self.digest(request_id)] = Note(revision, self.digest(user))
+        return note
+
+    def enrol(self, answer: Note) -> None:
+        if answer not in self._enrolled:
+            self._enrolled[answer] = None
+            self._add(answer)
 
     def find(self, request: int) -> Note | None:
         return self._requests.get(request)

@@ -84,3 +84,20 @@ def test_a_command_that_does_not_fit_is_refused_with_the_reason(action, revision
     command = world.command(action, revision)
     assert (command.is_accepted, world.reasons[-1], world.canary.percent) == (False, "CommandRefused", 10)
     assert why in command.message
+
+
+def test_an_approval_does_not_cover_doubt_that_has_arisen_since_the_step_passed():
+    world = live_canary(rollout=APPROVAL)
+    pass_step(world)
+    world.measure(traffic(9000), traffic(985, failed=15))
+    world.command("promote")
+    assert (world.rollout.awaiting, world.canary.percent) == ("Evidence", 10)
+
+
+def test_the_deadline_does_not_run_while_an_approval_is_awaited():
+    world = live_canary(replicas=4, rollout=APPROVAL)
+    pass_step(world)
+    world.tick(7200)
+    world.edit(rollout=APPROVAL | {"steps": [{"percent": 10}, {"percent": 50}]})
+    world.tick(60)
+    assert (world.rollout.phase, world.rollout.awaiting) == ("Progressing", "Pods")

@@ -55,7 +55,12 @@ def test_borrowing_completes_with_at_most_a_quarter_of_the_replicas_out(gpus, re
 
 
 def test_traffic_follows_the_gpus_so_that_the_last_of_stable_is_not_crushed():
-    loads = [each.percent / each.replicas for revisions in rolled(12, 12).trace for each in revisions if each.replicas]
+    loads = [
+        each.percent / pods
+        for revisions in rolled(12, 12).trace
+        for each in revisions
+        if (pods := min(each.replicas, each.ready_replicas))
+    ]
     assert max(loads) <= 1.5 * 100 / 12
 
 
@@ -84,7 +89,7 @@ def test_a_replacement_that_cannot_start_gives_the_gpu_back():
 def test_a_rollback_gives_back_what_was_borrowed():
     world = Crowded(4, replicas=4).run(2)
     world.push("b")
-    assert world.run(4).stable.replicas < 4
+    assert world.run(4).stable.ready_replicas < 4
     world.measure(traffic(900), traffic(failed=100))
     assert world.run(3).stable.ready_replicas == 4
 
@@ -109,3 +114,19 @@ def test_a_changed_variant_takes_over_its_own_gpu():
     world = Crowded(2, replicas=2, experiment={"variants": [variant("v", 50)]})
     world.run(4).edit(experiment={"variants": [variant("v", 50) | {"model": {"uri": "hf://org/w"}}]})
     assert world.run().shares == [("name", 50), ("w", 50)]
+
+
+def test_stable_grows_back_into_gpus_that_come_free_during_the_rollout():
+    world = Crowded(2, replicas=2).run(2)
+    world.edit(model={"uri": "hf://org/b"}, rollout={"steps": [{"percent": 10, "approval": True}]})
+    assert world.run(8).stable.ready_replicas == 1
+    world.gpus = 20
+    world.edit(replicas=10)
+    assert world.run(4).stable.ready_replicas == 10
+
+
+def test_a_canary_that_got_the_only_gpu_first_gives_it_back():
+    world = Crowded(1, replicas=1).run(2)
+    world.push("b")
+    world.see(workloads={world.stable.name: Workload(1, 0, NO_GPU), world.canary.name: Workload(1, 1, placed=1)})
+    assert (world.run(3).stable.ready_replicas, world.canary.ready_replicas) == (1, 0)

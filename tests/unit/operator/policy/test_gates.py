@@ -58,6 +58,22 @@ def test_an_outage_of_both_sides_neither_fails_a_canary_nor_hides_its_own_errors
     assert finding(stable, joined(traffic(950, failed=50), traffic(failed=100_000))) is Finding.FAILED
 
 
+@pytest.mark.parametrize(("broken", "blocks"), [(traffic(failed=1200), 4), (traffic(1200, seconds=0.5), 8)])
+def test_a_canary_that_breaks_late_in_a_step_is_caught_promptly(broken, blocks):
+    late = np.arange(BLOCKS) >= BLOCKS - blocks
+    assert finding(traffic(10_800), joined(traffic(1200).during(~late), broken.during(late))) is Finding.FAILED
+
+
+def test_a_blip_fails_no_canary_and_on_stable_holds_none_up():
+    blip = np.arange(BLOCKS) == 0
+
+    def with_blip(requests):
+        return joined(traffic(requests - 1200, failed=1200).during(blip), traffic(requests).during(~blip))
+
+    assert finding(traffic(10_800), with_blip(1200)) is Finding.SUSPECT
+    assert finding(with_blip(10_800), traffic(2400)) is Finding.PASSED
+
+
 def test_one_slow_spell_is_not_taken_for_a_slow_model():
     spell = np.arange(BLOCKS) < 3
     canary = joined(traffic(10_000, seconds=0.5).during(spell), traffic(10_000).during(~spell))

@@ -260,7 +260,7 @@ def test_a_restart_in_any_phase_changes_nothing():
         world.start_pods,
         lambda: world.measure(traffic(500), traffic(agreed=500)),
         lambda: pass_step(world),
-        lambda: world.command("promote"),
+        lambda: (world.command("promote"), pass_step(world)),
     ]
     phases = []
     for move in moves:
@@ -271,3 +271,19 @@ def test_a_restart_in_any_phase_changes_nothing():
         assert (world.shares, world.rollout.phase, world.rollout.step_started_at, world.status.history) == before
         phases.append(world.rollout.phase)
     assert phases == ["Shadowing", "Shadowing", "Progressing", "Paused", "Promoted"]
+
+
+def test_a_step_whose_percent_is_edited_begins_again_once_it_has_the_pods():
+    world = live_canary(replicas=10)
+    world.tick(30)
+    world.edit(rollout={"steps": [{"percent": 90}]})
+    assert (world.canary.percent, world.canary.replicas) == (10, 9)
+    world.start_pods()
+    assert (world.canary.percent, world.rollout.step_started_at) == (90, world.now)
+
+
+def test_a_failing_canary_does_not_take_over_from_a_stable_that_has_died():
+    world = live_canary()
+    world.measure(traffic(0), traffic(failed=5000))
+    world.set_pods(world.stable, 0, Problem("WaitingForGPU", ""))
+    assert world.rollout.phase == "Progressing"

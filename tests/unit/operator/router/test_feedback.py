@@ -66,6 +66,7 @@ async def test_a_canarys_rewards_go_to_whichever_revision_answered(rig):
     for _ in range(30):
         reply = await rig.post(headers={"x-user-id": "heavy"})
         await tell(rig, request_id=reply.headers["X-Request-Id"], reward=reply.headers["Slicewise-Revision"] == "b")
+    await ask(rig, "silent")
     assert await ledger(rig, "of-step") == {"a": (1, [0]), "b": (1, [1])}
     assert (await tell(rig, user="heavy", reward=1))[0] == 400
 
@@ -97,7 +98,7 @@ async def test_feedback_needs_the_models_key_and_is_harmless_with_nothing_to_cou
 def test_a_journal_is_read_in_pages_and_from_its_start_after_a_restart():
     journal, notes, cursor = Journal("ledger"), [], "earlier-4000"
     for number in range(4000):
-        journal.answered("a", b"%d" % number, b"request")
+        journal.enrol(journal.remember("a", b"%d" % number, b"request"))
     while (page := journal.page(cursor)).notes:
         notes, cursor = notes + page.notes, page.cursor
     assert len(set(notes)) == len(notes) == 4000
