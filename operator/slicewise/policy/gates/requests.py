@@ -124,7 +124,8 @@ class Latency(Comparison):
 
     def interval(self, risk: float, growth: float = 1) -> Interval:
         totals = [float(each.sum()) * growth for each in self.counts]
-        z = boundary(paired_size(*totals), risk)
+        size = paired_size(*totals)
+        z = min(boundary(size, risk), boundary(size / max(self.spread.clumping, 1), risk))
         # A slow spell of one pod looks just like a slow model, until enough blocks show how long spells last.
         doubt = (statistics.studentised(z, (self.spread.freedom + 1) * growth - 1) / z) ** 2
         if math.isinf(doubt):
