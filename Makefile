@@ -41,8 +41,7 @@ format: $(INSTALLED)
 	$(BIN)/ruff format
 
 crds: $(INSTALLED)  ## After changing the types in operator/slicewise/api.
-	$(BIN)/python -m slicewise.api.crd > crds/inferenceservices.yaml
-	cp crds/inferenceservices.yaml helm/slicewise/files/
+	$(BIN)/python -m slicewise.api.crd crds helm/slicewise/files
 
 images:
 	docker build -f operator/Dockerfile -t slicewise-operator:$(VERSION) .

@@ -28,6 +28,13 @@ router:
   # Put the Service's address into status.url, for a cluster without DNS.
   urlByIP: false
 
+reslicing:
+  # Lets GPUPools in mode Apply change nodes and evict replicas. Without it, pools only report.
+  enabled: false
+  # The GPU Operator's namespace, and the ConfigMap that its ClusterPolicy names in migManager.config.name.
+  namespace: gpu-operator
+  configMap: custom-mig-config
+
 networkPolicy:
   # Let only routers and this chart's pods reach model pods, so that no caller can go round keys and limits.
   enabled: false

@@ -35,5 +35,13 @@ class DeviceLostError(UnavailableError):
     """CUDA will fail every later call, and only a new process can mend that."""
 
 
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Ours or torch's, which has the same name, or an error that one of them caused."""
+    if error is None:
+        return False
+    is_it = type(error).__name__ == OutOfMemoryError.__name__ or "CUDA error: out of memory" in str(error)
+    return is_it or is_out_of_memory(error.__cause__)
+
+
 def one_line(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())[:500]

@@ -17,6 +17,7 @@ from slicewise_server.errors import (
     OutOfMemoryError,
     RequestError,
     UnavailableError,
+    is_out_of_memory,
     one_line,
 )
 from slicewise_server.metrics import Metrics
@@ -57,6 +58,8 @@ class Model:
     _task: Task
     _batcher: Batcher
     _admission: Admission
+    _used_mib: Callable[[], int | None]
+    _weights_mib = 0
     _serving: asyncio.Task[None] | None = None
     _check_device: Callable[[], None] | None = None
     _loss: DeviceLostError | None = None
@@ -67,6 +70,7 @@ class Model:
         self.phase = Phase.DOWNLOADING
         self.note = ""
         self.weights: str | None = None
+        self.measured: dict[str, float | None] | None = None
         self.when_ready: Callable[[], None] = lambda: None
         self._settings = settings
         # The model is loaded on the thread that will run it, since CUDA graphs belong to a thread.
@@ -175,6 +179,17 @@ class Model:
         return Answer(outputs, sum([piece.length for piece in pieces]), task.is_cacheable(parameters), usage)
 
     async def _start(self) -> None:
+        try:
+            await self._load_and_warm_up()
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            # The operator reads this sentence, to choose a larger slice.
+            raise LoadError(
+                f"the model does not fit in the GPU's memory; its weights take {self._weights_mib} MiB"
+            ) from error
+
+    async def _load_and_warm_up(self) -> None:
         task, is_bound_to_thread = await self._runner.call(self._load)
         self._task = task
         self.phase = Phase.WARMING
@@ -183,6 +198,10 @@ class Model:
         placement = Placement(task.run, self._runner, may_move=not is_bound_to_thread)
         self._batcher = Batcher(placement, self._ceilings, self._settings.max_batch_wait, self.metrics)
         await self._batcher.warm_up(await self._helper.call(list, task.examples()))
+        if self._settings.measure:
+            sample = await self._helper.call(task.sample)
+            seconds, rate = await self._batcher.measure(sample) if sample else (None, None)
+            self.measured = {"seconds": seconds, "rate": rate, "memory_mib": await self._runner.call(self._used_mib)}
         self.when_ready()
         self.phase = Phase.READY
         log.info("model %r is ready, with the weights %s", self.name, self.weights)
@@ -193,10 +212,10 @@ class Model:
         from slicewise_server.tasks.loading import load_task
 
         engine = Engine.create(self._settings)
-        self.metrics.gpu_memory = engine.memory
+        self.metrics.gpu_memory, self._used_mib = engine.memory, engine.used_mib
         self._check_device = engine.check_device if engine.device.type == "cuda" else None
         weights = storage.fetch(self._settings, self._remark)
-        self.phase, self.note = Phase.LOADING, ""
+        self.phase, self.note, self._weights_mib = Phase.LOADING, "", weights.mebibytes()
         log.info("loading %s on %s", weights.path, engine.device)
         with ThreadPoolExecutor(1) as aside:
             version = aside.submit(lambda: weights.version or fingerprint(weights.path))

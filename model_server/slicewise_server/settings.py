@@ -42,6 +42,7 @@ class Settings:
     device: Device = Device.AUTO
     precision: Precision | None = None
     compile: bool = False
+    measure: bool = False
     max_batch_size: int = 32
     max_batch_wait: float = 0.002
     latency_objective: float | None = None

@@ -10,12 +10,13 @@ from tests.support.paths import ROOT
 
 
 @pytest.mark.parametrize("folder", ["crds", "helm/slicewise/files"])
-def test_the_crd_matches_the_types(folder):
-    assert (ROOT / folder / "inferenceservices.yaml").read_text() == crd.render(), "run `make crds`"
+@pytest.mark.parametrize("kind", crd.RESOURCES)
+def test_the_crd_matches_the_types(folder, kind):
+    assert (ROOT / folder / f"{crd.RESOURCES[kind].plural}.yaml").read_text() == crd.render(kind), "run `make crds`"
 
 
 def test_the_crd_fits_a_plain_kubectl_apply():
-    assert len(json.dumps(crd.definition())) < 262_144
+    assert len(json.dumps(crd.definition("InferenceService"))) < 262_144
 
 
 def undescribed(schema, path):
@@ -26,8 +27,9 @@ def undescribed(schema, path):
 
 
 @pytest.mark.parametrize("part", ["spec", "status"])
-def test_every_field_is_described(part):
-    assert list(undescribed(crd.schema()["properties"][part], part)) == []
+@pytest.mark.parametrize("kind", crd.RESOURCES)
+def test_every_field_is_described(part, kind):
+    assert list(undescribed(crd.schema(kind)["properties"][part], part)) == []
 
 
 def test_the_chart_and_its_images_have_the_wheels_version():

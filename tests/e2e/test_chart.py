@@ -34,6 +34,21 @@ def test_your_own_prometheus_replaces_the_charts(system):
     assert volume == {"name": container["volumeMounts"][0]["name"], "secret": {"secretName": "mine"}}
 
 
+@pytest.mark.parametrize("is_enabled", [False, True])
+def test_nodes_may_be_changed_only_if_that_is_asked_for(system, is_enabled):
+    objects = filter(
+        None, yaml.safe_load_all(system.helm("template", CHART, f"--set=reslicing.enabled={is_enabled}".lower()))
+    )
+    verbs = {
+        verb
+        for each in objects
+        for rule in each.get("rules", ())
+        if "nodes" in rule["resources"]
+        for verb in rule["verbs"]
+    }
+    assert verbs == {"list", "watch"} | ({"patch"} if is_enabled else set())
+
+
 def test_the_network_policy_admits_the_charts_pods_and_your_peers(system):
     values = {"networkPolicy": {"enabled": True, "allowFrom": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]}}
     text = system.helm("template", CHART, f"--set-json={json.dumps(values)}")
@@ -51,7 +66,8 @@ def test_the_network_policy_admits_the_charts_pods_and_your_peers(system):
         ("get", "secrets", False),
         ("list", "secrets", False),
         ("patch", "inferenceservices.slicewise.dev", False),
-        ("patch", "nodes", False),
+        ("delete", "nodes", False),
+        ("delete", "pods", False),
         ("patch", "rolebindings/admin", False),
     ],
 )

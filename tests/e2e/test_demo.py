@@ -38,7 +38,15 @@ def test_the_demo_tells_its_whole_story_and_leaves_nothing(tmp_path):
     with demo(tmp_path) as process:
         story = process.stdout.read()
         assert process.wait() == 0, story
-    for line in ("POSITIVE", "3 replicas", "1 replica", "Promoted", "RolledBack: in shadow", "RolledBack: errors"):
+    for line in (
+        "POSITIVE",
+        "3 replicas",
+        "1 replica",
+        "Promoted",
+        "RolledBack: in shadow",
+        "RolledBack: errors",
+        "Ready on 4g",
+    ):
         assert f"ok {line}" in story
     assert (processes_in(tmp_path), list(tmp_path.iterdir())) == ([], [])
 

@@ -23,6 +23,7 @@ HANDLERS = '''
 import os
 import time
 
+import torch
 from slicewise_server.errors import DeviceLostError
 
 class Good:
@@ -60,6 +61,16 @@ class Fragile(Good):
             os._exit(137)
         self.is_lost = inputs["x"].min() == -2
         return super().predict({"x": inputs["x"].clamp(min=0)})
+
+class Large(Good):
+    """It does not fit in a slice of 10 GB."""
+
+    def __init__(self, folder, device):
+        if "10gb" in os.environ["NVIDIA_VISIBLE_DEVICES"]:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    def example(self):
+        return {"x": torch.tensor([0.01])}
 
 class Failing(Good):
     def predict(self, inputs):
@@ -119,8 +130,8 @@ class Namespace:
 
         return until(look, seconds, lambda: self.kubectl.run("describe", "infsvc,pods"))
 
-    def slicewise(self, *arguments):
-        scope = [f"--kubeconfig={self.kubectl.kubeconfig}", f"--namespace={self.kubectl.namespace}"]
+    def slicewise(self, *arguments, scoped=True):
+        scope = [f"--kubeconfig={self.kubectl.kubeconfig}", *[f"--namespace={self.kubectl.namespace}"] * scoped]
         command, wide = [SCRIPTS / "slicewise", *arguments, *scope], os.environ | {"COLUMNS": "250"}
         return subprocess.run(command, capture_output=True, text=True, env=wide, check=False, timeout=180)
 

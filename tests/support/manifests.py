@@ -6,6 +6,10 @@ def manifest(name="m", **spec):
     return head | {"spec": {"model": {"uri": "hf://org/name"}} | spec}
 
 
+def pool(name="p", **spec):
+    return {"apiVersion": "slicewise.dev/v1alpha1", "kind": "GPUPool", "metadata": {"name": name}, "spec": spec}
+
+
 def variant(name, percent):
     return {"name": name, "percent": percent, "model": {"uri": f"hf://org/{name}"}}
 
@@ -46,6 +50,10 @@ VALID = {
             ],
         }
     ),
+    "by memory": manifest(gpu={"memory": "8Gi"}),
+    "by measurement": manifest(gpu={"profile": "auto"}, experiment={"variants": [variant("a", 5)]}),
+    "a pool": pool(nodeSelector={"a": "b"}, mode="Apply", maxUnavailable=2, pricePerHour=2.5),
+    "a pool with no spec": {key: value for key, value in pool().items() if key != "spec"},
     "all of rollout": manifest(
         rollout={
             "shadow": {},
@@ -94,6 +102,14 @@ INVALID = {
         "spec.scaling.metrics[0].target",
     ),
     "empty gpu": (manifest(gpu={}), "spec.gpu"),
+    "memory with no unit": (manifest(gpu={"memory": 8}), "spec.gpu.memory"),
+    "memory and a count": (manifest(gpu={"memory": "8Gi", "count": 1}), "spec.gpu"),
+    "variant sized by itself": (
+        manifest(experiment={"variants": [variant("a", 5) | {"gpu": {"profile": "auto"}}]}),
+        "spec.experiment.variants[0].gpu",
+    ),
+    "misspelt mode": (pool(mode="apply"), "spec.mode"),
+    "no node may ever close": (pool(maxUnavailable=0), "spec.maxUnavailable"),
     "two slices": (manifest(gpu={"profile": "1g.10gb", "count": 2}), "spec.gpu"),
     "duration in words": (manifest(rollout={"deadline": "5 minutes"}), "spec.rollout.deadline"),
     "duration with a newline": (manifest(rollout={"deadline": "5m\n"}), "spec.rollout.deadline"),

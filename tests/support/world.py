@@ -30,9 +30,9 @@ def traffic(ok=0, failed=0, seconds=0.05, agreed=0, disagreed=0, oldest=0):
 
 
 class World:
-    def __init__(self, **spec):
+    def __init__(self, offers=(), **spec):
         self.now, self.status, self.events, self.spec, self.generation = START, Status(), [], {}, 0
-        self.observed = Observed("server:1", START, Workload(1, 1), "http://router", load=Load(0, 0))
+        self.observed = Observed("server:1", START, Workload(1, 1), "http://router", load=Load(0, 0), offers=offers)
         self.annotations = {}
         self.restart_operator()
         self.edit(**spec)
@@ -91,7 +91,7 @@ class World:
         self.now += timedelta(seconds=seconds)
         body = manifest(**self.spec) | {"status": self.status.wire()}
         body["metadata"] |= {"generation": self.generation, "annotations": self.annotations}
-        service = InferenceService.model_validate(body)
+        self.service = service = InferenceService.model_validate(body)
         advice = self.learners.advise(service, self.observed, self.now, self.now)
         decided = plan(service, replace(self.observed, advice=advice), self.now)
         self.events += events.between(service.status, decided.status)

@@ -47,6 +47,10 @@ spec:
       type: string
       jsonPath: .spec.model.uri
       priority: 1
+    - name: GPU
+      type: string
+      jsonPath: .status.revisions[0].device.kind
+      priority: 1
     - name: Message
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].message
@@ -176,7 +180,12 @@ spec:
                     maxLength: 32
                     pattern: ^[A-Za-z0-9]([A-Za-z0-9.+-]*[A-Za-z0-9])?$
                     type: string
-                    description: A MIG profile, such as 1g.10gb.
+                    description: A MIG profile, such as 1g.10gb; or auto, for the least GPU that serves the demand within
+                      the objective.
+                  memory:
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    description: The smallest slice with that much usable memory or, if there is none, a whole GPU.
                   count:
                     maximum: 16
                     minimum: 1
@@ -184,9 +193,12 @@ spec:
                     description: A number of whole GPUs. A handler may use them all; a built-in task uses the first.
                 type: object
                 x-kubernetes-validations:
-                - message: 'set exactly one of profile and count: a pod can use only one MIG slice, so for more ask for a
-                    larger profile or for whole GPUs'
-                  rule: has(self.profile) != has(self.count)
+                - message: 'set exactly one of profile, memory and count: a pod can use only one MIG slice, so for more ask
+                    for a larger profile or for whole GPUs'
+                  rule: '[has(self.profile), has(self.memory), has(self.count)].exists_one(given, given)'
+                - fieldPath: .memory
+                  message: must be from 1Mi to 1Ti, with its unit, as in 8Gi
+                  rule: '!has(self.memory) || [quantity(string(self.memory))].all(q, !q.isLessThan(quantity(''1Mi'')) && !q.isGreaterThan(quantity(''1Ti'')))'
               pod:
                 description: Settings of the model's pods. Each means what it means in a Pod.
                 properties:
@@ -680,7 +692,12 @@ spec:
                               maxLength: 32
                               pattern: ^[A-Za-z0-9]([A-Za-z0-9.+-]*[A-Za-z0-9])?$
                               type: string
-                              description: A MIG profile, such as 1g.10gb.
+                              description: A MIG profile, such as 1g.10gb; or auto, for the least GPU that serves the demand
+                                within the objective.
+                            memory:
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                              description: The smallest slice with that much usable memory or, if there is none, a whole GPU.
                             count:
                               maximum: 16
                               minimum: 1
@@ -688,14 +705,22 @@ spec:
                               description: A number of whole GPUs. A handler may use them all; a built-in task uses the first.
                           type: object
                           x-kubernetes-validations:
-                          - message: 'set exactly one of profile and count: a pod can use only one MIG slice, so for more
-                              ask for a larger profile or for whole GPUs'
-                            rule: has(self.profile) != has(self.count)
+                          - message: 'set exactly one of profile, memory and count: a pod can use only one MIG slice, so for
+                              more ask for a larger profile or for whole GPUs'
+                            rule: '[has(self.profile), has(self.memory), has(self.count)].exists_one(given, given)'
+                          - fieldPath: .memory
+                            message: must be from 1Mi to 1Ti, with its unit, as in 8Gi
+                            rule: '!has(self.memory) || [quantity(string(self.memory))].all(q, !q.isLessThan(quantity(''1Mi''))
+                              && !q.isGreaterThan(quantity(''1Ti'')))'
                       required:
                       - name
                       - percent
                       - model
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .gpu
+                        message: a variant is not sized by itself; leave gpu out for the slice of spec.model, or name one
+                        rule: '!has(self.gpu) || !has(self.gpu.profile) || self.gpu.profile != ''auto'''
                     maxItems: 10
                     minItems: 1
                     type: array
@@ -876,8 +901,9 @@ spec:
                       - Stable
                       - Canary
                       - Variant
+                      - Probe
                       type: string
-                      description: Stable, Canary or Variant.
+                      description: 'Stable, Canary or Variant; or Probe, which only measures a slice for `profile: auto`.'
                     variant:
                       type: string
                       description: The variant that it serves, in an experiment.
@@ -909,6 +935,34 @@ spec:
                       items:
                         type: string
                       type: array
+                    device:
+                      description: What each pod requests. It is fixed for as long as the cluster offers it.
+                      properties:
+                        kind:
+                          description: A MIG profile, or whole.
+                          type: string
+                        resource:
+                          description: The resource's name.
+                          type: string
+                        count:
+                          default: 1
+                          description: How many of it.
+                          type: integer
+                        nodeSelector:
+                          additionalProperties:
+                            type: string
+                          description: The labels that say what the resource stands for on a node.
+                          type: object
+                        nodeRequirements:
+                          description: The same, where that takes an expression.
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                      required:
+                      - kind
+                      - resource
+                      type: object
                     image:
                       description: The server's image, fixed when the revision was made, so that an upgrade restarts no model.
                       type: string
@@ -1267,6 +1321,76 @@ spec:
                     type: object
                 required:
                 - replicas
+                - reason
+                type: object
+              sizing:
+                description: 'The choice that `profile: auto` has made, and its evidence.'
+                properties:
+                  subject:
+                    description: A hash of the model and its settings. When it changes, measuring starts anew.
+                    type: string
+                  kind:
+                    description: The chosen MIG profile, or whole.
+                    type: string
+                  reason:
+                    description: Why.
+                    type: string
+                  leastMemoryMib:
+                    default: 0
+                    description: What the model is known to need.
+                    type: integer
+                  measurements:
+                    description: One for each size that has been tried.
+                    items:
+                      description: What is known of the model on one size of GPU.
+                      properties:
+                        kind:
+                          description: A MIG profile, or whole.
+                          type: string
+                        seconds:
+                          type: number
+                          description: How long a sample request took alone, at start-up.
+                        rate:
+                          type: number
+                          description: Sample requests per second, in full batches.
+                        memoryMib:
+                          type: integer
+                          description: The GPU memory in use after that.
+                        unfit:
+                          type: string
+                          description: Why it will not be chosen.
+                      required:
+                      - kind
+                      type: object
+                    type: array
+                  probe:
+                    description: A pod that is started only to be measured.
+                    properties:
+                      kind:
+                        description: Its size.
+                        type: string
+                      since:
+                        description: When it was asked for.
+                        format: date-time
+                        type: string
+                    required:
+                    - kind
+                    - since
+                    type: object
+                  better:
+                    type: string
+                    description: A size that would do better, if that lasts.
+                  betterSince:
+                    format: date-time
+                    type: string
+                    description: Since when.
+                  restingUntil:
+                    format: date-time
+                    type: string
+                    description: Until then nothing is tried, unless memory runs out.
+                required:
+                - subject
+                - kind
                 - reason
                 type: object
             type: object

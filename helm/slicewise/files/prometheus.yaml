@@ -28,6 +28,22 @@ scrape_configs:
       - source_labels: [__name__, namespace]
         regex: slicewise_router_.*;(.*)
         target_label: model_namespace
+      - source_labels: [__name__]
+        regex: DCGM_.*
+        action: drop
+  - job_name: slicewise-operator
+    kubernetes_sd_configs:
+      - role: pod
+        api_server: https://kubernetes.default.svc
+        authorization:
+          credentials_file: {{ $account }}/token
+        tls_config:
+          ca_file: {{ $account }}/ca.crt
+        namespaces:
+          names: [{{ .Release.Namespace | quote }}]
+        selectors:
+          - role: pod
+            label: slicewise.dev/component=operator
   # As NVIDIA's GPU Operator labels it, and as the exporter's own chart does. Its labels name the GPU's user.
   - job_name: dcgm-exporter
     honor_labels: true
@@ -47,6 +63,8 @@ scrape_configs:
       - source_labels: [__meta_kubernetes_pod_container_port_number, __meta_kubernetes_pod_phase]
         regex: 9400;Running
         action: keep
+      - source_labels: [__meta_kubernetes_pod_node_name]
+        target_label: node
     metric_relabel_configs:
       - source_labels: [__name__]
         regex: DCGM_.*

@@ -13,6 +13,7 @@ spec:
       labels:
         slicewise.dev/component: operator
         {{- include "slicewise.labels" . | nindent 8 }}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8402"}
     spec:
       serviceAccountName: slicewise-operator
       {{- include "slicewise.podSettings" . | nindent 6 }}
@@ -54,6 +55,9 @@ spec:
             {{- with .Values.tracing.endpoint }}
             - --tracing-endpoint={{ . }}
             - --tracing-ratio={{ $.Values.tracing.ratio }}
+            {{- end }}
+            {{- if .Values.reslicing.enabled }}
+            - --mig-config-map={{ .Values.reslicing.namespace }}/{{ .Values.reslicing.configMap }}
             {{- end }}
             {{- if .Values.router.urlByIP }}
             - --url-by-ip

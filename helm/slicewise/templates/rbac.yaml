@@ -7,10 +7,10 @@ metadata:
   labels: {{- include "slicewise.labels" . | nindent 4 }}
 rules:
   - apiGroups: [slicewise.dev]
-    resources: [inferenceservices]
+    resources: [inferenceservices, gpupools]
     verbs: [list, watch]
   - apiGroups: [slicewise.dev]
-    resources: [inferenceservices/status]
+    resources: [inferenceservices/status, gpupools/status]
     verbs: [update]
   - apiGroups: [apps]
     resources: [deployments]
@@ -18,7 +18,7 @@ rules:
   - apiGroups: [""]
     resources: [pods, nodes]
     verbs: [list, watch]
-  # To label pods with their node's zone, and to say which a scale-down should take.
+  # To label pods with their node's zone, and to say which are to go.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]

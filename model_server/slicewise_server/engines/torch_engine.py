@@ -56,6 +56,13 @@ class Engine:
         total = torch.cuda.get_device_properties(self.device).total_memory
         return {"allocated": torch.cuda.memory_allocated(), "reserved": torch.cuda.memory_reserved(), "total": total}
 
+    def used_mib(self) -> int | None:
+        """With what CUDA itself takes, which torch's own counts leave out."""
+        if self.device.type != "cuda":
+            return None
+        free, total = torch.cuda.mem_get_info(self.device)
+        return (total - free) >> 20
+
     def padded_length(self, length: int, limit: int) -> int:
         return self._padded(length, _SHORTEST_BUCKET, limit)
 

@@ -48,7 +48,9 @@ class Routes:
             "/v2/health/live": lambda: Response.json({"live": True}),
             "/v2/health/ready": self._readiness,
             "/metrics": lambda: Response(model.metrics.exposition(), content_type=CONTENT_TYPE_PLAIN_0_0_4.encode()),
-            STATE_PATH: lambda: Response.json({"phase": model.phase, "note": model.note, "weights": model.weights}),
+            STATE_PATH: lambda: Response.json(
+                {"phase": model.phase, "note": model.note, "weights": model.weights, "measured": model.measured}
+            ),
             "/openapi.json": lambda: Response.json(openapi.document(model)),
             "/docs": lambda: openapi.PAGE,
             **{f"/docs/{name}": partial(openapi.asset, name) for name in openapi.ASSETS},

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -80,6 +81,20 @@ class Batcher:
                 self._lower_ceiling(size)
             else:
                 self._cost.observe(size, seconds)
+
+    async def measure(self, piece: Piece) -> tuple[float, float]:
+        """The seconds that it takes alone, and how many are run per second in the largest batch that fits."""
+
+        async def seconds(count: int) -> float:
+            runs = [await self._placement.run([piece.payload] * count, math.inf) for _ in range(2 * _WARM_UP_RUNS)]
+            return max(statistics.median(seconds for _, seconds in runs[_WARM_UP_RUNS:]), 1e-6)
+
+        alone, count = await seconds(1), max(self.ceilings.rows // piece.rows, 1)
+        while count > 1:
+            with suppress(OutOfMemoryError):
+                return alone, count / await seconds(count)
+            count //= 2
+        return alone, 1 / alone
 
     async def submit(
         self, pieces: Sequence[Piece], watcher: Watcher | None = None, usage: Usage | None = None

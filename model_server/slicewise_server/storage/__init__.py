@@ -19,6 +19,11 @@ class Weights:
     version: str | None = None
     """What was fetched. None for local files, which only their content can identify."""
 
+    def mebibytes(self) -> int:
+        """Of what is sure to be loaded; 0 if that is not known."""
+        files = [self.path] if self.path.is_file() else self.path.glob("model*.safetensors")
+        return sum(file.stat().st_size for file in files) >> 20
+
 
 def fetch(settings: Settings, report: Callable[[str], None]) -> Weights:
     """`report` is told of each retry. A plain path counts as file://."""

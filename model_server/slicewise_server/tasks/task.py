@@ -31,6 +31,10 @@ class Task(ABC):
         """Batches to warm up with."""
         return ()
 
+    def sample(self) -> Piece | None:
+        """A piece of a typical size, to measure the hardware with."""
+        return next((batch[0] for batch in self.examples() if batch), None)
+
     def is_cacheable(self, parameters: Parameters) -> bool:
         """False if the same request might get another answer."""
         return True

@@ -19,6 +19,8 @@ Tokens = dict[str, Any]
 # Text beyond this many characters for each token of the limit is dropped unread, sparing the tokenizer megabytes.
 _CHARACTERS_PER_TOKEN = 256
 
+_TYPICAL_TOKENS = 128
+
 
 class TextTask(Task):
     """Each row is a piece. Clients that tokenise for themselves may send `input_ids` in place of `text`."""
@@ -59,7 +61,13 @@ class TextTask(Task):
 
     def examples(self) -> Iterator[list[Piece]]:
         for rows, length in self._engine.with_max_rows(self.max_batch_rows or 2**31).warm_shapes(self._max_tokens):
-            yield [self._piece(dict(self._tokenizer("a " * length, truncation=True, max_length=length)))] * rows
+            yield [self._filler(length)] * rows
+
+    def sample(self) -> Piece:
+        return self._filler(min(_TYPICAL_TOKENS, self._max_tokens))
+
+    def _filler(self, length: int) -> Piece:
+        return self._piece(dict(self._tokenizer("a " * length, truncation=True, max_length=length)))
 
     def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
         if "input_ids" in inputs:

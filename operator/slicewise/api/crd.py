@@ -1,22 +1,58 @@
-"""The CustomResourceDefinition, generated from the types. `make crds` writes it out."""
+"""The CustomResourceDefinitions, generated from the types. `make crds` writes them out."""
+
+import sys
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
 from slicewise.api import names
-from slicewise.api.schema import Json
+from slicewise.api.pool import GpuPool
+from slicewise.api.schema import Json, Struct
 from slicewise.api.service import InferenceService
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
-_COLUMNS = [
-    {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},
-    {"name": "Status", "type": "string", "jsonPath": f"{_READY}.reason"},
-    {"name": "Available", "type": "integer", "jsonPath": ".status.readyReplicas"},
-    {"name": "Rollout", "type": "string", "jsonPath": ".status.rollout.phase"},
-    {"name": "URL", "type": "string", "jsonPath": ".status.url"},
-    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-    {"name": "Model", "type": "string", "jsonPath": ".spec.model.uri", "priority": 1},
-    {"name": "Message", "type": "string", "jsonPath": f"{_READY}.message", "priority": 1},
+_SCALE = {
+    "specReplicasPath": ".spec.replicas",
+    "statusReplicasPath": ".status.replicas",
+    "labelSelectorPath": ".status.selector",
+}
+
+
+def _column(name: str, path: str, kind: str = "string", **more: int) -> Json:
+    return {"name": name, "type": kind, "jsonPath": path, **more}
+
+
+class Resource(NamedTuple):
+    model: type[Struct]
+    plural: str
+    scope: str
+    columns: list[Json]
+    subresources: Json
+    short_names: list[str]
+
+
+_STATE = [_column("Ready", f"{_READY}.status"), _column("Status", f"{_READY}.reason")]
+_AGE, _MESSAGE = (
+    _column("Age", ".metadata.creationTimestamp", "date"),
+    _column("Message", f"{_READY}.message", priority=1),
+)
+_OF_A_SERVICE = [
+    *_STATE,
+    _column("Available", ".status.readyReplicas", "integer"),
+    _column("Rollout", ".status.rollout.phase"),
+    _column("URL", ".status.url"),
+    _AGE,
+    _column("Model", ".spec.model.uri", priority=1),
+    _column("GPU", ".status.revisions[0].device.kind", priority=1),
+    _MESSAGE,
 ]
+_OF_A_POOL = [_column("Mode", ".spec.mode"), *_STATE, _column("GPUs", ".status.gpus", "integer"), _AGE, _MESSAGE]
+RESOURCES = {
+    names.KIND: Resource(InferenceService, names.PLURAL, "Namespaced", _OF_A_SERVICE, {"scale": _SCALE}, ["infsvc"]),
+    names.POOL_KIND: Resource(GpuPool, names.POOL_PLURAL, "Cluster", _OF_A_POOL, {}, []),
+}
 
 
 def _structural(schema: Json, definitions: Json) -> Json:
@@ -42,56 +78,53 @@ def _structural(schema: Json, definitions: Json) -> Json:
     return schema
 
 
-def schema() -> Json:
-    generated = InferenceService.model_json_schema()
+def schema(kind: str) -> Json:
+    generated = RESOURCES[kind].model.model_json_schema()
     definitions = generated.pop("$defs")
     del generated["properties"]["metadata"]  # The API server has its own rules for it.
     root = _structural(generated, definitions)
-    root["required"] = ["spec"]
+    root["required"] = [name for name in root["required"] if name != "metadata"]
     root["properties"] |= {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
     return root
 
 
-def definition() -> Json:
-    scale = {
-        "specReplicasPath": ".spec.replicas",
-        "statusReplicasPath": ".status.replicas",
-        "labelSelectorPath": ".status.selector",
-    }
+def definition(kind: str) -> Json:
+    resource = RESOURCES[kind]
     version = {
         "name": names.VERSION,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}, "scale": scale},
-        "additionalPrinterColumns": _COLUMNS,
-        "schema": {"openAPIV3Schema": schema()},
+        "subresources": {"status": {}} | resource.subresources,
+        "additionalPrinterColumns": resource.columns,
+        "schema": {"openAPIV3Schema": schema(kind)},
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{names.PLURAL}.{names.GROUP}", "annotations": {"helm.sh/resource-policy": "keep"}},
+        "metadata": {"name": f"{resource.plural}.{names.GROUP}", "annotations": {"helm.sh/resource-policy": "keep"}},
         "spec": {
             "group": names.GROUP,
-            "scope": "Namespaced",
+            "scope": resource.scope,
             "names": {
-                "kind": names.KIND,
-                "plural": names.PLURAL,
-                "singular": names.KIND.lower(),
-                "shortNames": ["infsvc"],
+                "kind": kind,
+                "plural": resource.plural,
+                "singular": kind.lower(),
+                "shortNames": resource.short_names,
             },
             "versions": [version],
         },
     }
 
 
-def render() -> str:
+def render(kind: str) -> str:
     class Dumper(yaml.SafeDumper):
         def ignore_aliases(self, data: object) -> bool:
             return True
 
     header = "# Generated from operator/slicewise/api by `make crds`. Do not edit.\n"
-    return header + yaml.dump(definition(), Dumper=Dumper, sort_keys=False, width=120)
+    return header + yaml.dump(definition(kind), Dumper=Dumper, sort_keys=False, width=120)
 
 
 if __name__ == "__main__":
-    print(render(), end="")
+    for folder, (name, each) in product(sys.argv[1:], RESOURCES.items()):
+        Path(folder, f"{each.plural}.yaml").write_text(render(name))

@@ -21,6 +21,15 @@ class Variant(Struct):
     server: Server | None = None
     gpu: Gpu | None = None
 
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "!has(self.gpu) || !has(self.gpu.profile) || self.gpu.profile != 'auto'",
+            lambda self: not (self.gpu and self.gpu.is_auto),
+            "a variant is not sized by itself; leave gpu out for the slice of spec.model, or name one",
+            field="gpu",
+        ),
+    )
+
     @property
     def key(self) -> str:
         return self.name

@@ -5,6 +5,8 @@ VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 KIND = "InferenceService"
 PLURAL = "inferenceservices"
+POOL_KIND = "GPUPool"
+POOL_PLURAL = "gpupools"
 
 MANAGER = "slicewise"
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
@@ -13,6 +15,14 @@ COMPONENT_LABEL = f"{GROUP}/component"
 SERVICE_LABEL = f"{GROUP}/service"
 REVISION_LABEL = f"{GROUP}/revision"
 COMMAND_ANNOTATION = f"{GROUP}/command"
+MOVE_ANNOTATION = f"{GROUP}/move"
+# On nodes.
+QUARANTINE_LABEL = f"{GROUP}/quarantined"
+HEALTH_ANNOTATION = f"{GROUP}/health"
+CONFIG_ANNOTATION = f"{GROUP}/mig-config"
+GPUS_ANNOTATION = f"{GROUP}/gpus"
+CHANGE_ANNOTATION = f"{GROUP}/reslice"
+RESLICING_TAINT = f"{GROUP}/reslicing"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 
 MODEL_COMPONENT = "model"
@@ -39,11 +49,3 @@ GRPC_SERVICE = "inference.GRPCInferenceService"
 MAX_TIMEOUT_SECONDS = 600
 # For all caches of one router together.
 MAX_CACHE_BYTES = 256 * 2**20
-
-WHOLE_GPU_RESOURCE = "nvidia.com/gpu"
-SLICE_RESOURCE_PREFIX = "nvidia.com/mig-"
-
-
-def slice_resource(profile: str) -> str:
-    """The resource under which NVIDIA's device plugin offers a MIG profile, with its `mixed` strategy."""
-    return SLICE_RESOURCE_PREFIX + profile.replace("+", ".")

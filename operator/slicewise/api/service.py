@@ -59,6 +59,6 @@ class InferenceService(Struct):
         return Key(self.metadata.namespace, self.metadata.name)
 
 
-def reference(name: str, uid: str) -> Json:
-    """How another object names an InferenceService."""
-    return {"apiVersion": names.API_VERSION, "kind": names.KIND, "name": name, "uid": uid}
+def reference(name: str, uid: str, kind: str = names.KIND) -> Json:
+    """How another object names one of ours."""
+    return {"apiVersion": names.API_VERSION, "kind": kind, "name": name, "uid": uid}

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from slicewise.api.device import Device, Sizing
 from slicewise.api.experiment import ExperimentStatus
 from slicewise.api.progress import CommandStatus, Entry, RolloutStatus
 from slicewise.api.schema import Json, Opaque, Struct, keyed_by
@@ -29,6 +30,7 @@ class Role(StrEnum):
     STABLE = "Stable"
     CANARY = "Canary"
     VARIANT = "Variant"
+    PROBE = "Probe"
 
 
 class Condition(Struct):
@@ -54,7 +56,7 @@ class Revision(Struct):
     name: str
     """The name of its Deployment, and the value of the Slicewise-Revision reply header."""
     role: Role
-    """Stable, Canary or Variant."""
+    """Stable, Canary or Variant; or Probe, which only measures a slice for `profile: auto`."""
     variant: str | None = None
     """The variant that it serves, in an experiment."""
     percent: int = 0
@@ -71,6 +73,7 @@ class Revision(Struct):
     """The requests per second that one of its replicas can serve within the objective, as measured."""
     weights: list[str] = Field(default_factory=list)
     """What its pods loaded: a commit of the Hub, or a digest of the files. There should be only one."""
+    device: Device | None = None
     image: str
     """The server's image, fixed when the revision was made, so that an upgrade restarts no model."""
     tracing_endpoint: str | None = None
@@ -148,6 +151,7 @@ class Status(Struct):
     """The latest verdicts of rollouts and experiments, oldest first."""
     command: CommandStatus | None = None
     scaling: ScalingStatus | None = None
+    sizing: Sizing | None = None
 
     def revision(self, role: Role) -> Revision | None:
         return next((revision for revision in self.revisions if revision.role is role), None)

@@ -8,6 +8,7 @@ import json
 import re
 from typing import Annotated, ClassVar, Literal
 
+from kubernetes.utils.quantity import parse_quantity
 from pydantic import Field
 
 from slicewise.api.schema import Count, Duration, ObjectName, Opaque, Quantity, Rule, Struct, Switch, Text
@@ -107,18 +108,31 @@ class Gpu(Struct):
     """The GPU of each replica: one MIG slice, or whole GPUs. Without it the model runs on the CPU."""
 
     profile: Annotated[Text, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9.+-]*[A-Za-z0-9])?$", max_length=32)] | None = None
-    """A MIG profile, such as 1g.10gb."""
+    """A MIG profile, such as 1g.10gb; or auto, for the least GPU that serves the demand within the objective."""
+    memory: Quantity | None = None
+    """The smallest slice with that much usable memory or, if there is none, a whole GPU."""
     count: Annotated[Count, Field(ge=1, le=16)] | None = None
     """A number of whole GPUs. A handler may use them all; a built-in task uses the first."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
-            "has(self.profile) != has(self.count)",
-            lambda self: (self.profile is None) != (self.count is None),
-            "set exactly one of profile and count: a pod can use only one MIG slice, "
+            "[has(self.profile), has(self.memory), has(self.count)].exists_one(given, given)",
+            lambda self: [self.profile, self.memory, self.count].count(None) == 2,
+            "set exactly one of profile, memory and count: a pod can use only one MIG slice, "
             "so for more ask for a larger profile or for whole GPUs",
         ),
+        Rule(
+            "!has(self.memory) || [quantity(string(self.memory))].all(q, "
+            "!q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Ti')))",
+            lambda self: self.memory is None or 2**20 <= parse_quantity(self.memory) <= 2**40,
+            "must be from 1Mi to 1Ti, with its unit, as in 8Gi",
+            field="memory",
+        ),
     )
+
+    @property
+    def is_auto(self) -> bool:
+        return self.profile == "auto"
 
 
 class Resources(Struct):
@@ -170,12 +184,16 @@ class Template(Struct):
     gpu: Gpu | None = None
     pod: Pod | None = None
 
-    def revision_name(self, service: str, variant: str | None = None) -> str:
-        """A name that stays the same for as long as the pods would, and that fits in a label."""
+    def revision_name(self, service: str, variant: str | None = None, size: str | None = None) -> str:
+        """A name that stays the same for as long as the pods would, and that fits in a label.
+
+        `size` is what `auto` has chosen.
+        """
         written = self.wire()
         for parent, child in (("server", "batching"), ("pod", "resources")):
             if written.get(parent, {}).get(child) == {}:
                 del written[parent][child]
         written = {name: part for name, part in written.items() if part}
+        written |= {"size": size} if size else {}
         digest = hashlib.sha256(json.dumps([service, variant, written], sort_keys=True).encode())
         return f"{service[:54].rstrip('.-')}-{digest.hexdigest()[:8]}"

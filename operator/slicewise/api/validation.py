@@ -10,7 +10,6 @@ from pydantic_core import ErrorDetails
 
 from slicewise.api import crd, names
 from slicewise.api.schema import DURATION_PATTERN, QUANTITY_PATTERN, Json
-from slicewise.api.service import InferenceService
 
 _METADATA_FIELDS = (
     "name generateName namespace labels annotations uid generation resourceVersion selfLink finalizers "
@@ -36,22 +35,25 @@ class Fault(NamedTuple):
 def is_ours(document: Json) -> bool:
     """Whether a document is meant for Slicewise, even if its kind or group is misspelt. KServe's is not."""
     group = str(document.get("apiVersion", "")).partition("/")[0]
-    return "slicewise" in group.lower() or (document.get("kind") == names.KIND and "kserve" not in group)
+    return "slicewise" in group.lower() or (
+        document.get("kind") in (names.KIND, names.POOL_KIND) and "kserve" not in group
+    )
 
 
 def faults(document: Json) -> list[Fault]:
+    kind = names.POOL_KIND if "pool" in str(document.get("kind")).lower() else names.KIND
     found = [
         Fault(field, f"must be {expected}")
-        for field, expected in (("apiVersion", names.API_VERSION), ("kind", names.KIND))
+        for field, expected in (("apiVersion", names.API_VERSION), ("kind", kind))
         if document.get(field) != expected
     ]
     # The API server drops a status that comes with a manifest.
-    known = _prune({key: value for key, value in document.items() if key != "status"}, _schema(), "", found)
+    known = _prune({key: value for key, value in document.items() if key != "status"}, _schema(kind), "", found)
     metadata = known.get("metadata")
     if isinstance(metadata, dict) and "name" not in metadata and "generateName" in metadata:
         metadata["name"] = f"{metadata['generateName']}"[:58] + "xxxxx"
     try:
-        InferenceService.model_validate(known)
+        crd.RESOURCES[kind].model.model_validate(known)
     except ValidationError as error:
         found.extend(explain(error))
     return found
@@ -73,8 +75,8 @@ def _message(detail: ErrorDetails) -> str:
 
 
 @cache
-def _schema() -> Json:
-    schema = crd.schema()
+def _schema(kind: str) -> Json:
+    schema = crd.schema(kind)
     schema["properties"]["metadata"] = {"properties": {name: {} for name in _METADATA_FIELDS.split()}}
     return schema
 

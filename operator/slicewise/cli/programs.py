@@ -55,12 +55,16 @@ def operator(
     tracing_endpoint: Annotated[str | None, typer.Option(help="An OTLP/HTTP collector for traces.")] = None,
     tracing_ratio: Annotated[float, typer.Option(min=0, max=1, help="The share of requests to trace.")] = 0.01,
     router_pull_secret: Annotated[list[str] | None, typer.Option(help="A Secret for the routers' image.")] = None,
+    mig_config_map: Annotated[
+        str | None, typer.Option(help="NAMESPACE/NAME of MIG Manager's. Lets pools apply.")
+    ] = None,
     url_by_ip: Annotated[bool, typer.Option("--url-by-ip", help="Put an address, not a name, in status.url.")] = False,
     host: Host = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="The port of /healthz.")] = 8402,
+    port: Annotated[int, typer.Option(help="The port of /healthz and /metrics.")] = 8402,
 ) -> None:
     """Run the operator."""
     from slicewise.api.schema import duration
+    from slicewise.api.service import Key
     from slicewise.clients.prometheus import Access
     from slicewise.controller import main
     from slicewise.controller.settings import Settings
@@ -86,7 +90,11 @@ def operator(
         model_peers=network_policy,
     )
     access = Access(prometheus_token_file, prometheus_ca_file, prometheus_tenant, prometheus_tenant_header)
-    _run(main.run(Settings(namespace, _listening(host), port, server_image, prometheus_url, access, seconds, routers)))
+    if mig_config_map and mig_config_map.count("/") != 1:
+        raise typer.BadParameter("must be NAMESPACE/NAME", param_hint="--mig-config-map")
+    config_map = Key(*mig_config_map.split("/")) if mig_config_map else None
+    place = namespace, _listening(host), port
+    _run(main.run(Settings(*place, server_image, prometheus_url, access, seconds, routers, config_map)))
 
 
 def router(

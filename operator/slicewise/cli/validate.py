@@ -11,12 +11,12 @@ import typer
 def validate(
     files: Annotated[list[Path], typer.Argument(help="Manifests, folders of them, or - for standard input.")],
 ) -> None:
-    """Check InferenceService manifests offline, as the API server would. Other kinds are passed over."""
+    """Check InferenceService and GPUPool manifests offline, as the API server would. Other kinds are passed over."""
     verdicts = [verdict for given in files for path in _expand(given) for verdict in _check(path)]
     for is_valid, text in verdicts:
         typer.echo(text, err=not is_valid)
     if not verdicts:
-        typer.echo("no InferenceService of slicewise.dev was found", err=True)
+        typer.echo("no InferenceService or GPUPool of slicewise.dev was found", err=True)
     if not verdicts or not all(is_valid for is_valid, _ in verdicts):
         raise typer.Exit(1)
 

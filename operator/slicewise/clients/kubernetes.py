@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
@@ -36,6 +36,7 @@ class Kind(NamedTuple):
 
 
 INFERENCE_SERVICES = Kind(names.API_VERSION, names.PLURAL)
+GPU_POOLS = Kind(names.API_VERSION, names.POOL_PLURAL)
 CONFIG_MAPS = Kind("v1", "configmaps")
 DEPLOYMENTS = Kind("apps/v1", "deployments")
 DISRUPTION_BUDGETS = Kind("policy/v1", "poddisruptionbudgets")
@@ -76,12 +77,14 @@ class Kubernetes:
                 return None
             raise
 
-    async def find(self, kind: Kind, namespace: str = "", **selectors: str) -> list[Json]:
+    async def find(
+        self, kind: Kind, namespace: str = "", keep: Callable[[Json], object] | None = None, **selectors: str
+    ) -> list[Json]:
         items: list[Json] = []
         query = selectors | {"limit": "500"}
         while True:
             page = await self.request("GET", kind.path(namespace), query=query)
-            items += page["items"]
+            items += filter(keep, page["items"])
             if not page["metadata"].get("continue"):
                 return items
             query["continue"] = page["metadata"]["continue"]
@@ -110,6 +113,12 @@ class Kubernetes:
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
+
+    async def evict(self, pod: Json) -> None:
+        """Fails with 429 while a disruption budget forbids it."""
+        key, options = Key.of(pod), {"preconditions": {"uid": pod["metadata"]["uid"]}}
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": key._asdict(), "deleteOptions": options}
+        await self.request("POST", f"{PODS.path(*key)}/eviction", eviction)
 
     async def request(
         self,

@@ -24,6 +24,8 @@ class ServerState(NamedTuple):
     phase: str
     note: str
     weights: str | None
+    measured: tuple[float | None, float | None, float | None] | None
+    """The seconds of a sample request, their rate in full batches, and the MiB of GPU memory in use."""
 
 
 class Pods:
@@ -64,8 +66,11 @@ class Pods:
         answer = await self._ask(url + names.STATE_PATH)
         if answer.get("phase") not in PHASES:
             return None
-        weights = answer.get("weights")
-        return ServerState(answer["phase"], str(answer.get("note") or "")[:300], str(weights)[:80] if weights else None)
+        weights, note, told = answer.get("weights"), str(answer.get("note") or "")[:300], answer.get("measured")
+        measured = None
+        if isinstance(told, dict):
+            measured = _figure(told.get("seconds")), _figure(told.get("rate")), _figure(told.get("memory_mib"))
+        return ServerState(answer["phase"], note, str(weights)[:80] if weights else None, measured)
 
     async def _ask_routers(self, routers: Iterable[str], model: str) -> list[Json]:
         return await asyncio.gather(*(self._ask(f"{url}{names.STATE_PATH}/{model}") for url in routers))
@@ -78,6 +83,10 @@ class Pods:
                 return dict(json.loads(await response.content.readexactly(response.content_length or 0)))
         except (aiohttp.ClientError, TimeoutError, EOFError, TypeError, ValueError, RecursionError):
             return {}
+
+
+def _figure(value: object) -> float | None:
+    return float(f"{value:.4g}") if isinstance(value, int | float) and 0 < value < 1e9 else None
 
 
 def _counts(answer: object) -> Counter[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from slicewise.api import names
-from slicewise.api.pods import is_serving, pod_url
+from slicewise.api.pods import condition, is_serving, pod_url
 from slicewise.api.schema import Json
 from slicewise.api.service import Key
 from slicewise.clients import kubernetes as kinds
@@ -13,6 +13,7 @@ from slicewise.clients.kubernetes import Kind
 # Each watched kind, with its label selector.
 WATCHED = {
     kinds.INFERENCE_SERVICES: "",
+    kinds.GPU_POOLS: "",
     kinds.NODES: "",
     kinds.DEPLOYMENTS: names.MANAGED,
     kinds.PODS: names.MANAGED,
@@ -33,7 +34,7 @@ def _concern(kind: Kind, body: Json) -> Key:
     key = Key.of(body)
     if kind == kinds.INFERENCE_SERVICES:
         return key
-    if kind == kinds.NODES:
+    if kind in (kinds.NODES, kinds.GPU_POOLS):
         return CLUSTER
     return Key(key.namespace, body["metadata"].get("labels", {}).get(names.SERVICE_LABEL, ""))
 
@@ -44,9 +45,14 @@ def _slim(kind: Kind, body: Json) -> Json:
         return body
     metadata = {name: value for name, value in body["metadata"].items() if name != "managedFields"}
     status = body.get("status", {})
+    spec = body.get("spec", {})
     if kind == kinds.NODES:
-        status = {"allocatable": status.get("allocatable", {})}
-    return {"metadata": metadata, "spec": {"nodeName": body.get("spec", {}).get("nodeName")}, "status": status}
+        ready = {"type": "Ready", "status": condition(body, "Ready").get("status")}
+        status = {"allocatable": status.get("allocatable", {}), "conditions": [ready]}
+    else:
+        containers = [{"resources": each.get("resources", {})} for each in spec.get("containers", ())]
+        spec = {"nodeName": spec.get("nodeName"), "containers": containers}
+    return {"metadata": metadata, "spec": spec, "status": status}
 
 
 class Cache:
@@ -63,6 +69,9 @@ class Cache:
 
     def keys(self, kind: Kind, namespace: str | None = None) -> Iterator[Key]:
         return (key for key in list(self._objects[kind]) if namespace in (None, key.namespace))
+
+    def all(self, kind: Kind) -> list[Json]:
+        return list(self._objects[kind].values())
 
     def concerning(self, kind: Kind, key: Key) -> list[Json]:
         return list(self._groups.get((kind, key), {}).values())

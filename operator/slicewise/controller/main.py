@@ -11,24 +11,31 @@ from datetime import UTC, datetime
 
 import aiohttp
 from aiohttp import web
+from prometheus_client import generate_latest
 
 from slicewise.api.service import Key
-from slicewise.clients.kubernetes import HTTP_ROUTES, INFERENCE_SERVICES, PODS, Kind, Kubernetes
+from slicewise.clients.kubernetes import HTTP_ROUTES, INFERENCE_SERVICES, NODES, PODS, Kind, Kubernetes
 from slicewise.clients.lease import Lease
 from slicewise.clients.pods import Pods
 from slicewise.clients.prometheus import Prometheus
 from slicewise.controller import watches
+from slicewise.controller.accounts import Accounts
 from slicewise.controller.backlogs import Backlogs
 from slicewise.controller.cache import CLUSTER, Cache, router_key
 from slicewise.controller.front import Front
 from slicewise.controller.learners import Learners
 from slicewise.controller.ledgers import Ledgers
 from slicewise.controller.measurements import Measurements, Wanted
+from slicewise.controller.mig_manager import MigManager
+from slicewise.controller.moves import Mover
 from slicewise.controller.observe import Observer
+from slicewise.controller.offers import Offers
+from slicewise.controller.pools import Pools
 from slicewise.controller.queue import WorkQueue
 from slicewise.controller.reconcile import Reconciler
 from slicewise.controller.servers import Servers
 from slicewise.controller.settings import Settings
+from slicewise.controller.surveyor import Surveyor
 from slicewise.controller.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -50,6 +57,18 @@ class Operator:
         self._backlogs = Backlogs(pods, self._queue.add)
         self._learners = Learners()
         self._ledgers = Ledgers(kubernetes, pods, self._cache, settings.namespace)
+        self._writer = Writer(kubernetes, self._cache)
+        self._offers = Offers()
+        self._pools = Pools(
+            self._cache,
+            self._writer,
+            self._measurements,
+            self._offers,
+            Surveyor(kubernetes, self._cache, self._measurements),
+            Mover(kubernetes, self._cache, self._writer),
+            MigManager(kubernetes, settings.mig_config_map) if settings.mig_config_map else None,
+        )
+        self._accounts = Accounts(self._cache, self._measurements)
         self._last_tick: float | None = None
 
     async def health(self, _: web.Request) -> web.Response:
@@ -57,6 +76,9 @@ class Operator:
         idle = time.monotonic() - self._last_tick if self._last_tick else 0
         stale = max(idle, self._queue.longest_run()) > _STALE_SECONDS
         return web.Response(status=503 if stale else 200, text="stale" if stale else "ok")
+
+    async def metrics(self, _: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(self._accounts), content_type="text/plain")
 
     async def lead(self) -> None:
         observer = Observer(
@@ -69,11 +91,11 @@ class Operator:
             self._backlogs,
             self._learners,
             self._ledgers,
+            self._offers,
             datetime.now(UTC),
         )
-        writer = Writer(self._kubernetes, self._cache)
-        front = Front(self._cache, writer, self._measurements, self._settings.router)
-        reconciler = Reconciler(self._cache, observer, writer, front)
+        front = Front(self._cache, self._writer, self._measurements, self._settings.router)
+        reconciler = Reconciler(self._cache, observer, self._writer, front, self._pools)
         # Planning from half a cache, or with no metrics, would report faults that are not there.
         await watches.relist(self._kubernetes, self._cache)
         await self._tick()
@@ -87,12 +109,12 @@ class Operator:
             self._backlogs.close()
 
     def _changed(self, kind: Kind, key: Key) -> None:
-        if key == CLUSTER:
-            return  # Nodes change all the time, and the next tick is soon enough.
+        if kind == NODES:
+            return  # They change all the time, and the next tick is soon enough.
         self._queue.add(key)
         if kind == INFERENCE_SERVICES:
             self._queue.add(router_key(key.namespace))
-        elif key == router_key(key.namespace):
+        elif key.namespace and key == router_key(key.namespace):
             self._backlogs.follow(key.namespace, self._cache.routers(key.namespace))
             for service in self._cache.keys(INFERENCE_SERVICES, key.namespace):
                 self._queue.add(service)
@@ -115,7 +137,9 @@ class Operator:
         )
         if any(self._cache.keys(HTTP_ROUTES)):
             await watches.list_routes(self._kubernetes, self._cache)
-        for key in (*services, *{router_key(service.namespace) for service in services}):
+        self._pools.update_offers()
+        self._accounts.update(self._pools.look())
+        for key in (CLUSTER, *services, *{router_key(service.namespace) for service in services}):
             self._queue.add(key)
         self._last_tick = time.monotonic()
 
@@ -129,6 +153,7 @@ async def run(settings: Settings) -> None:
 
         app = web.Application()
         app.router.add_get("/healthz", operator.health)
+        app.router.add_get("/metrics", operator.metrics)
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)

@@ -10,13 +10,14 @@ from slicewise.api.schema import Json
 from slicewise.api.service import InferenceService, Key
 from slicewise.api.status import Revision, Role
 from slicewise.api.template import Template
-from slicewise.clients.kubernetes import DEPLOYMENTS, EVENTS, NODES, PODS, SERVICES, Kubernetes
+from slicewise.clients.kubernetes import DEPLOYMENTS, EVENTS, PODS, SERVICES, Kubernetes
 from slicewise.clients.pods import Pods
 from slicewise.controller.backlogs import Backlogs
-from slicewise.controller.cache import CLUSTER, Cache, router_key
+from slicewise.controller.cache import Cache, router_key
 from slicewise.controller.learners import Learners
 from slicewise.controller.ledgers import Ledgers
 from slicewise.controller.measurements import Measurements
+from slicewise.controller.offers import Offers
 from slicewise.controller.servers import Servers
 from slicewise.controller.settings import Settings
 from slicewise.manifests import router
@@ -35,6 +36,7 @@ class Observer:
     backlogs: Backlogs
     learners: Learners
     ledgers: Ledgers
+    offers: Offers
     started: datetime
 
     async def observe(self, service: InferenceService, now: datetime) -> Observed:
@@ -59,6 +61,7 @@ class Observer:
             key_problem=await self._key_problem(key, service.spec.traffic.api_key_secret_name),
             readings=self.measurements.readings(key, ready_pods) if service.spec.scaling.metrics else {},
             backlog=self.backlogs.of(key),
+            offers=self.offers.to(service.spec.pod),
             is_freeing=any(diagnosis.is_shutting_down(pod, now) for pod in self.cache.concerning(PODS, key)),
         )
         return replace(observed, advice=self.learners.advise(service, observed, self.measurements.taken, now))
@@ -66,9 +69,6 @@ class Observer:
     async def work_in_flight(self, key: Key) -> Mapping[str, int]:
         """By pod, as the routers count it."""
         return await self.pods.work_in_flight(self.cache.routers(key.namespace), key.name)
-
-    def offered(self) -> dict[str, int]:
-        return gpus.offers(self.cache.concerning(NODES, CLUSTER))
 
     def _evidence(self, service: InferenceService) -> Evidence | Unknown:
         rollout, stable = service.status.rollout, service.status.revision(Role.STABLE)
@@ -84,7 +84,9 @@ class Observer:
         def examine(deployment: Json) -> Workload:
             selector = deployment["spec"]["selector"].get("matchLabels", {})
             own = [pod for pod in pods if selector.items() <= pod["metadata"]["labels"].items()]
-            return self.servers.describe(diagnosis.examine(deployment, own, warnings, now), own)
+            workload = self.servers.describe(diagnosis.examine(deployment, own, warnings, now), own)
+            is_cramped = not self.measurements.out_of_memory.isdisjoint(map(Key.of, own))
+            return replace(workload, lacks_mib=workload.lacks_mib or 0) if is_cramped else workload
 
         return {
             deployment["metadata"]["name"]: examine(deployment)
@@ -107,8 +109,10 @@ class Observer:
         unplaced = (diagnosis.UNSCHEDULABLE, diagnosis.WAITING_FOR_GPU)
         if workload.problem is None or workload.problem.reason not in unplaced:
             return workload
-        gpu = Template.model_validate(revision.template).gpu
-        absence = gpus.absence(gpu, self.offered()) if gpu else None
+        template, device = Template.model_validate(revision.template), revision.device
+        if template.gpu is None or device is None:
+            return workload
+        absence = gpus.absence(template.gpu, device, self.offers.to(template.pod), workload.problem.severity)
         if absence and revision.has_served:  # Such a node was there before, and an autoscaler may be bringing it back.
             absence = replace(absence, severity=workload.problem.severity)
         return replace(workload, problem=absence or workload.problem)

@@ -13,9 +13,10 @@ from slicewise.api.status import Revision, Status
 from slicewise.api.template import Template
 from slicewise.api.validation import explain
 from slicewise.clients.kubernetes import DEPLOYMENTS, INFERENCE_SERVICES, NODES, PODS, ApiError
-from slicewise.controller.cache import Cache, router_key
+from slicewise.controller.cache import CLUSTER, Cache, router_key
 from slicewise.controller.front import Front
 from slicewise.controller.observe import Observer
+from slicewise.controller.pools import Pools
 from slicewise.controller.writer import Writer, refusal
 from slicewise.manifests import model
 from slicewise.policy import conditions, gpus
@@ -31,9 +32,12 @@ class Reconciler:
     observer: Observer
     writer: Writer
     front: Front
+    pools: Pools
 
     async def reconcile(self, key: Key) -> None:
-        if key == router_key(key.namespace):
+        if key == CLUSTER:
+            await self.pools.reconcile(datetime.now(UTC).replace(microsecond=0))
+        elif key == router_key(key.namespace):
             await self.front.reconcile_router(key.namespace)
         elif (body := self.cache.get(INFERENCE_SERVICES, key)) and not is_leaving(body):
             await self._service(body, datetime.now(UTC).replace(microsecond=0))
@@ -67,22 +71,31 @@ class Reconciler:
 
     async def _deploy(self, service: InferenceService, revision: Revision) -> Problem | None:
         live = self.cache.get(DEPLOYMENTS, Key(service.metadata.namespace, revision.name))
-        if live and 0 < revision.replicas < live["spec"]["replicas"]:
-            await self._price_pods(service.key, revision)
-        if not live and (problem := gpus.refusal(Template.model_validate(revision.template), self.observer.offered())):
+        pods = [
+            pod
+            for pod in self.cache.concerning(PODS, service.key)
+            if pod["metadata"]["labels"].get(names.REVISION_LABEL) == revision.name and not is_leaving(pod)
+        ]
+        wanted, template = (
+            model.deployment(service.metadata, revision, sum(map(_is_moving, pods))),
+            Template.model_validate(revision.template),
+        )
+        if live and 0 < wanted["spec"]["replicas"] < live["spec"]["replicas"]:
+            await self._price_pods(service.key, pods)
+        if not live and (problem := gpus.refusal(template, self.observer.offers.to(template.pod))):
             return problem
         try:
-            await self.writer.ensure(model.deployment(service.metadata, revision))
+            await self.writer.ensure(wanted)
         except ApiError as error:
             return refusal(error, "its Deployment")
         return None
 
-    async def _price_pods(self, key: Key, revision: Revision) -> None:
+    async def _price_pods(self, key: Key, pods: list[Json]) -> None:
         """A ReplicaSet that shrinks deletes its cheapest pods, so the busy ones are made dear."""
         work = await self.observer.work_in_flight(key)
-        for pod in filter(is_serving, self.cache.concerning(PODS, key)):
-            if pod["metadata"]["labels"].get(names.REVISION_LABEL) == revision.name:
-                await self.writer.mark(pod, "annotations", _DELETION_COST, str(work.get(pod["metadata"]["name"], 0)))
+        for pod in filter(is_serving, pods):
+            cost = -1 if _is_moving(pod) else work.get(pod["metadata"]["name"], 0)
+            await self.writer.mark(pod, "annotations", _DELETION_COST, str(cost))
 
     async def _label_zones(self, key: Key) -> None:
         """Routers prefer pods in their own zone, and may not read nodes."""
@@ -90,3 +103,7 @@ class Reconciler:
             node = self.cache.get(NODES, Key("", pod["spec"]["nodeName"] or ""))
             if node and not is_leaving(pod) and (zone := node["metadata"].get("labels", {}).get(names.ZONE_LABEL)):
                 await self.writer.mark(pod, "labels", names.ZONE_LABEL, zone)
+
+
+def _is_moving(pod: Json) -> bool:
+    return names.MOVE_ANNOTATION in pod["metadata"].get("annotations", {})

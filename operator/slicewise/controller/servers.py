@@ -10,7 +10,7 @@ from slicewise.api import names
 from slicewise.api.pods import is_serving, pod_url
 from slicewise.api.schema import Json
 from slicewise.clients.pods import Pods, ServerState
-from slicewise.policy.observed import Stage, Workload
+from slicewise.policy.observed import Measured, Stage, Workload
 
 _SECONDS_PER_TICK = 3
 # A ready pod that does not answer is behind a NetworkPolicy, or is not our server.
@@ -36,7 +36,9 @@ class Servers:
         starting = [state for pod in pods if not is_serving(pod) and (state := self._states.get(_run(pod)))]
         stages = [Stage(state.phase, state.note) for state in starting if state.phase != "Ready"]
         loaded = [state.weights if (state := self._states.get(_run(pod))) else None for pod in filter(is_serving, pods)]
-        return replace(workload, stage=min(stages, default=None), weights=tuple(loaded))
+        told = [state.measured for pod in pods if (state := self._states.get(_run(pod))) and state.measured]
+        measured = Measured(*told[0][:2], round(told[0][2] or 0) or None) if told else None
+        return replace(workload, stage=min(stages, default=None), weights=tuple(loaded), measured=measured)
 
     async def refresh(self, pods: Iterable[Json]) -> None:
         running = {_run(pod): pod for pod in pods if pod["status"].get("phase") == "Running"}

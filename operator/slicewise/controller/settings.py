@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from slicewise.api.service import Key
 from slicewise.clients.prometheus import Access
 from slicewise.manifests.router import RouterSettings
 
@@ -16,3 +17,5 @@ class Settings:
     prometheus_access: Access
     scrape_seconds: float
     router: RouterSettings
+    mig_config_map: Key | None
+    """MIG Manager's, if the operator may change nodes."""

@@ -1,14 +1,16 @@
 """Every write that the operator makes. Each is skipped if it would change nothing."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
 from slicewise.api import names
+from slicewise.api.pool import GpuPool, PoolStatus
 from slicewise.api.schema import Json
 from slicewise.api.service import Key, reference
 from slicewise.api.status import Status
-from slicewise.clients.kubernetes import INFERENCE_SERVICES, PODS, ApiError, Kind, Kubernetes
+from slicewise.clients.kubernetes import GPU_POOLS, NODES, PODS, ApiError, Kind, Kubernetes
 from slicewise.controller.cache import Cache
 from slicewise.manifests import drift
 from slicewise.policy import events
@@ -54,8 +56,8 @@ class Writer:
             log.info("deleting %s %s", kind.plural, key)
             await self.kubernetes.delete(kind, live, propagationPolicy="Background")
 
-    async def mark(self, pod: Json, field: str, name: str, value: str) -> None:
-        """Sets one of a pod's labels or annotations. Nothing depends on it so much that a failure should."""
+    async def mark(self, pod: Json, field: str, name: str, value: str | None) -> None:
+        """Sets or removes one of a pod's labels or annotations. Nothing depends on it so much that a failure should."""
         if pod["metadata"].get(field, {}).get(name) != value:
             try:
                 patch = {"metadata": {field: {name: value}}}
@@ -63,22 +65,39 @@ class Writer:
             except ApiError as error:
                 log.warning("cannot set %s on the pod %s: %s", name, Key.of(pod), error)
 
-    async def report(self, body: Json, before: Status, after: Status, now: datetime) -> None:
-        if after == before:
-            return
-        head = {"apiVersion": names.API_VERSION, "kind": names.KIND}
-        written = await self.kubernetes.replace(head | body | {"status": after.wire()}, "status")
-        self.cache.put(INFERENCE_SERVICES, written)
-        for event in events.between(before, after):
-            await self._post(body["metadata"], event, now)
+    async def change(self, node: Json, patch: Json) -> Json:
+        """Fails with 409 if anyone has touched the node since it was read."""
+        metadata = patch["metadata"] | {"resourceVersion": node["metadata"]["resourceVersion"]}
+        log.info("changing the node %s: %s", node["metadata"]["name"], patch)
+        written = await self.kubernetes.merge(NODES.path(*Key.of(node)), patch | {"metadata": metadata})
+        self.cache.put(NODES, written)
+        return written
 
-    async def _post(self, about: Json, event: events.Event, now: datetime) -> None:
-        log.info("%s/%s: %s: %s", about["namespace"], about["name"], event.reason, event.message)
+    async def report_pool(self, pool: GpuPool, after: PoolStatus, now: datetime) -> None:
+        if after != pool.status and (body := self.cache.get(GPU_POOLS, Key("", pool.metadata.name))):
+            status = after.model_dump(mode="json", by_alias=True, exclude_none=True)
+            await self._write_status(names.POOL_KIND, body, status, events.of_pool(pool.status, after), now)
+
+    async def report(self, body: Json, before: Status, after: Status, now: datetime) -> None:
+        if after != before:
+            await self._write_status(names.KIND, body, after.wire(), events.between(before, after), now)
+
+    async def _write_status(
+        self, kind: str, body: Json, status: Json, news: Iterable[events.Event], now: datetime
+    ) -> None:
+        head = {"apiVersion": names.API_VERSION, "kind": kind}
+        self.cache.put(Kind.of(head), await self.kubernetes.replace(head | body | {"status": status}, "status"))
+        for event in news:
+            await self._post(kind, body["metadata"], event, now)
+
+    async def _post(self, kind: str, about: Json, event: events.Event, now: datetime) -> None:
+        namespace = about.get("namespace", "")
+        log.info("%s/%s: %s: %s", namespace, about["name"], event.reason, event.message)
         body = {
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": {"generateName": f"{about['name']}-", "namespace": about["namespace"]},
-            "involvedObject": reference(about["name"], about["uid"]) | {"namespace": about["namespace"]},
+            "metadata": {"generateName": f"{about['name']}-", "namespace": namespace or "default"},
+            "involvedObject": reference(about["name"], about["uid"], kind) | {"namespace": namespace},
             "type": "Warning" if event.warning else "Normal",
             "reason": event.reason,
             "message": event.message[:1024],

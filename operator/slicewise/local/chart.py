@@ -7,6 +7,7 @@ import yaml
 
 from slicewise.api import names
 from slicewise.api.schema import Json
+from slicewise.api.service import Key
 from slicewise.local.kubectl import Kubectl
 
 NAMESPACE = "slicewise-system"
@@ -14,6 +15,7 @@ NAMESPACE = "slicewise-system"
 # There is no DNS, and a port below 1024 would need root.
 _LOCAL_VALUES = {
     "router": {"replicas": 1, "maxReplicas": 1, "port": names.ROUTER_PORT, "urlByIP": True},
+    "reslicing": {"enabled": True},
     "prometheus": {"scrapeInterval": "2s"},
 }
 
@@ -27,6 +29,11 @@ def folder() -> Path:
 def default_values() -> Json:
     values: Json = yaml.safe_load((folder() / "values.yaml").read_text())
     return values
+
+
+def mig_config_map() -> Key:
+    values = default_values()["reslicing"]
+    return Key(values["namespace"], values["configMap"])
 
 
 def install(kubeconfig: Path) -> None:

@@ -101,6 +101,8 @@ def _start(home: Home, outlive_caller: bool) -> None:
             with suppress(ClusterError):
                 # The controller manager makes this account, so all of the control plane is up when it exists.
                 Kubectl(home.kubeconfig).get("serviceaccount", "default", "--request-timeout=2s")
+                namespace, name = chart.mig_config_map()  # The last thing that the nodes' agent makes.
+                Kubectl(home.kubeconfig, namespace).get("configmap", name, "--request-timeout=2s")
                 return
     raise ClusterError(f"the control plane did not start:\n{processes.tail(log)}")
 

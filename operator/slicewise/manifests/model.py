@@ -5,14 +5,16 @@ every such model when the operator is upgraded; a snapshot test guards against t
 """
 
 import math
+from contextlib import suppress
 
 from slicewise.api import names
+from slicewise.api.device import Device
 from slicewise.api.schema import Json, duration
 from slicewise.api.service import Metadata, reference
 from slicewise.api.status import Revision
 from slicewise.api.template import Batching, Pod, Resources, Server, Template
 from slicewise.manifests import storage, workload
-from slicewise.policy import gpus
+from slicewise.policy.slicing import offers
 
 _SCRATCH = "/var/cache/slicewise"
 _ENVIRONMENT = {
@@ -24,7 +26,6 @@ _ENVIRONMENT = {
 }
 _DEFAULT_STARTUP = "30m"
 _DEFAULT_REQUESTS = {"cpu": "250m", "memory": "1Gi"}
-_GPU_TOLERATION = {"key": names.WHOLE_GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
 _PASSED_ON = (
     "nodeSelector",
     "tolerations",
@@ -36,7 +37,8 @@ _PASSED_ON = (
 )
 
 
-def deployment(service: Metadata, revision: Revision) -> Json:
+def deployment(service: Metadata, revision: Revision, moving: int = 0) -> Json:
+    """`moving` is how many of its pods are to be replaced before they go."""
     template = Template.model_validate(revision.template)
     pod = template.pod or Pod()
     selector = {names.SERVICE_LABEL: service.name, names.REVISION_LABEL: revision.name}
@@ -49,8 +51,9 @@ def deployment(service: Metadata, revision: Revision) -> Json:
     }
     if template.model.cache:
         spec["securityContext"] |= workload.SHARED_VOLUMES
-    if template.gpu:
-        spec["tolerations"] = [*pod.tolerations, _GPU_TOLERATION]
+    if revision.device:
+        with suppress(TypeError, AttributeError):  # The API server will say what is wrong with the user's affinity.
+            spec |= offers.placement(pod.wire(), revision.device)
     metadata = {
         "name": revision.name,
         "namespace": service.namespace,
@@ -59,7 +62,7 @@ def deployment(service: Metadata, revision: Revision) -> Json:
     }
     annotations = workload.scrape_annotations(names.MODEL_PORT) | pod.annotations
     pod_template = {"metadata": {"labels": pod.labels | labels, "annotations": annotations}, "spec": spec}
-    return workload.deployment(metadata, revision.replicas, selector, pod_template)
+    return workload.deployment(metadata, revision.replicas + min(moving, revision.replicas), selector, pod_template)
 
 
 def _container(name: str, revision: Revision, template: Template, pod: Pod) -> Json:
@@ -75,7 +78,7 @@ def _container(name: str, revision: Revision, template: Template, pod: Pod) -> J
         "command": ["slicewise-server"],
         "args": _arguments(name, template),
         "env": [*defaults, *pod.env],
-        "resources": _resources(template, pod.resources or Resources()),
+        "resources": _resources(revision.device, pod.resources or Resources()),
         "volumeMounts": [
             {"name": "slicewise-scratch", "mountPath": _SCRATCH},
             *storage.mounts(template.model),
@@ -101,6 +104,7 @@ def _arguments(name: str, template: Template) -> list[str]:
         "max-batch-wait": batching.max_wait,
         "precision": server.precision,
         "compile": server.compile,
+        "measure": template.gpu and template.gpu.is_auto,
         "allow-pickle": model.allow_pickle,
         "trust-remote-code": model.trust_remote_code,
         "cache": model.cache and storage.CACHE_PATH,
@@ -109,11 +113,10 @@ def _arguments(name: str, template: Template) -> list[str]:
     return ["serve", storage.uri_in_pod(model), *options]
 
 
-def _resources(template: Template, written: Resources) -> Json:
+def _resources(device: Device | None, written: Resources) -> Json:
     limits = dict(written.limits)
-    if template.gpu:
-        resource, count = gpus.request(template.gpu)
-        limits[resource] = str(count)
+    if device:
+        limits[device.resource] = str(device.count)
     # Kubernetes takes a limit for the request where none is given; a default above that limit would be refused.
     requests = {name: amount for name, amount in _DEFAULT_REQUESTS.items() if name not in limits} | written.requests
     return {name: amounts for name, amounts in (("requests", requests), ("limits", limits)) if amounts}

@@ -1,5 +1,6 @@
 """Summing a service up in conditions, as kstatus and so Flux read them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from slicewise.policy.observed import Observed, Severity, Unknown
 from slicewise.policy.scaling import decision, targets
 
 
-class _Cause(NamedTuple):
+class Cause(NamedTuple):
     reason: str
     message: str
     stalls: bool = False
@@ -18,12 +19,14 @@ class _Cause(NamedTuple):
 
 def summarise(service: InferenceService, status: Status, observed: Observed, now: datetime) -> list[Condition]:
     """`status` is the new status, complete but for its conditions."""
+    # A probe serves no one, so nothing about it is the service's trouble.
+    status = status.model_copy(update={"revisions": [each for each in status.revisions if each.role is not Role.PROBE]})
     causes = _causes(status, observed)
     stall = next((cause for cause in causes if cause.stalls), None)
     work = None if stall else next(iter(causes), None)
     idle = not any(revision.replicas for revision in status.revisions)
     why_idle = "a request will wake it" if service.spec.may_sleep else "spec.replicas is 0"
-    settled = _Cause("ScaledToZero", why_idle) if idle else _Cause("Serving", "every replica is ready")
+    settled = Cause("ScaledToZero", why_idle) if idle else Cause("Serving", "every replica is ready")
     findings = {
         ConditionType.READY: (
             _answers(service, status, observed) and not observed.key_problem,
@@ -34,32 +37,32 @@ def summarise(service: InferenceService, status: Status, observed: Observed, now
         ConditionType.SCALING_ACTIVE: _scaling(service, observed),
     }
     if status.scaling and (limit := decision.limit(service.spec, status.scaling, observed.stable(status), observed)):
-        findings[ConditionType.SCALING_LIMITED] = True, _Cause(limit.reason, limit.message)
+        findings[ConditionType.SCALING_LIMITED] = True, Cause(limit.reason, limit.message)
     if service.spec.traffic.gateway:
         problem = observed.route_problem
-        cause = _Cause(problem.reason, problem.message) if problem else _Cause("Accepted", "the Gateway has the route")
+        cause = Cause(problem.reason, problem.message) if problem else Cause("Accepted", "the Gateway has the route")
         findings[ConditionType.PUBLISHED] = problem is None, cause
     if mixed := next((revision for revision in status.revisions if len(revision.weights) > 1), None):
         message = f"the pods of {mixed.name} loaded different weights, {' and '.join(mixed.weights)}; pin model.uri"
-        findings[ConditionType.MIXED_WEIGHTS] = True, _Cause("SourceChanged", message)
-    return _conditions(service.status, findings, service.metadata.generation, now)
+        findings[ConditionType.MIXED_WEIGHTS] = True, Cause("SourceChanged", message)
+    return with_times(service.status.conditions, findings, service.metadata.generation, now)
 
 
 def unreadable(before: Status, faults: str, generation: int, now: datetime) -> Status:
     """The status of a spec that the CRD let through but we cannot read. What is running stays as it is."""
-    cause, ready = _Cause("InvalidSpec", faults), before.condition(ConditionType.READY)
+    cause, ready = Cause("InvalidSpec", faults), before.condition(ConditionType.READY)
     findings = {
         ConditionType.READY: (ready is not None and ready.status == "True", cause),
         ConditionType.STALLED: (True, cause),
     }
-    conditions = _conditions(before, findings, generation, now)
+    conditions = with_times(before.conditions, findings, generation, now)
     return before.model_copy(update={"observed_generation": generation, "conditions": conditions})
 
 
-def _conditions(
-    before: Status, findings: dict[ConditionType, tuple[bool, _Cause]], generation: int, now: datetime
+def with_times(
+    before: Sequence[Condition], findings: dict[ConditionType, tuple[bool, Cause]], generation: int, now: datetime
 ) -> list[Condition]:
-    since = {(last.type, str(last.status)): last.last_transition_time for last in before.conditions}
+    since = {(last.type, str(last.status)): last.last_transition_time for last in before}
     return [
         Condition(
             type=kind,
@@ -88,43 +91,41 @@ def _answers(service: InferenceService, status: Status, observed: Observed) -> b
     return bool(observed.router.ready and status.url) and served == {revision.variant for revision in arms}
 
 
-def _causes(status: Status, observed: Observed) -> list[_Cause]:
+def _causes(status: Status, observed: Observed) -> list[Cause]:
     """All that keeps the service from being settled, the most telling first."""
     causes = []
     workloads = {revision.name: observed.workload(revision.name) for revision in status.revisions}
     for name, workload in (workloads | {"the router": observed.router}).items():
         if problem := workload.problem:
             stalls = problem.severity > Severity.PASSING and not workload.ready
-            causes.append(_Cause(problem.reason, f"{name}: {problem.message}", stalls))
+            causes.append(Cause(problem.reason, f"{name}: {problem.message}", stalls))
     if problem := observed.key_problem:
-        causes.append(_Cause(problem.reason, problem.message, problem.severity > Severity.PASSING))
+        causes.append(Cause(problem.reason, problem.message, problem.severity > Severity.PASSING))
     if (rollout := status.rollout) and rollout.phase is not Phase.PROMOTED:
         # A planned wait is no fault, and must not fail a GitOps health check.
         stall = {Phase.PAUSED: "RolloutPaused", Phase.ROLLED_BACK: "RolledBack"}.get(rollout.phase)
         planned = "AwaitingApproval" if rollout.awaiting is Awaited.APPROVAL else None
         message = f"{rollout.revision}: {rollout.message}"
-        causes.append(_Cause(planned or stall or "RollingOut", message, bool(stall and not planned)))
+        causes.append(Cause(planned or stall or "RollingOut", message, bool(stall and not planned)))
     for revision in status.revisions:
         if revision.ready_replicas < revision.replicas:
             progress = f"{revision.name}: {revision.ready_replicas} of {revision.replicas} pods are ready"
             stage = workloads[revision.name].stage
             reason = "Scaling" if revision.ready_replicas else stage.name if stage else "Starting"
-            causes.append(_Cause(reason, f"{progress}; {stage}" if stage else progress))
+            causes.append(Cause(reason, f"{progress}; {stage}" if stage else progress))
     if not observed.router.ready:
-        causes.append(_Cause("Starting", "the router has no ready pod yet"))
+        causes.append(Cause("Starting", "the router has no ready pod yet"))
     if status.draining:
-        causes.append(_Cause("Draining", f"draining {', '.join(entry.name for entry in status.draining)}"))
+        causes.append(Cause("Draining", f"draining {', '.join(entry.name for entry in status.draining)}"))
     return causes
 
 
-def _scaling(service: InferenceService, observed: Observed) -> tuple[bool, _Cause]:
+def _scaling(service: InferenceService, observed: Observed) -> tuple[bool, Cause]:
     if service.spec.replicas is not None:
-        return False, _Cause("FixedReplicas", "spec.replicas is set; remove it to scale automatically")
+        return False, Cause("FixedReplicas", "spec.replicas is set; remove it to scale automatically")
     if isinstance(observed.load, Unknown):
-        return False, _Cause("MetricsUnknown", f"holding the replica count: {observed.load.reason}")
+        return False, Cause("MetricsUnknown", f"holding the replica count: {observed.load.reason}")
     for metric in service.spec.scaling.metrics:
         if isinstance(value := targets.reading(metric, observed), Unknown):
-            return False, _Cause(
-                "MetricsUnknown", f"removing no replica while {metric.type} is unknown: {value.reason}"
-            )
-    return True, _Cause("MetricsKnown", "scaling from Prometheus")
+            return False, Cause("MetricsUnknown", f"removing no replica while {metric.type} is unknown: {value.reason}")
+    return True, Cause("MetricsKnown", "scaling from Prometheus")

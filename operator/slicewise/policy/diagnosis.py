@@ -1,5 +1,6 @@
 """Saying why a Deployment lacks pods, in words that stay the same while the cause does."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
@@ -12,6 +13,7 @@ WAITING_FOR_GPU = "WaitingForGPU"
 
 _PULL_REASONS = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 _CONFIG_REASONS = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
+_TOO_LARGE = re.compile(r"does not fit in the GPU's memory; its weights take (\d{1,9}) MiB")
 _RESTARTS_OF_A_BROKEN_POD = 2
 _PATIENCE = timedelta(minutes=5)
 
@@ -29,7 +31,15 @@ def examine(deployment: Json, pods: Sequence[Json], warnings: Mapping[str, str],
     ready = list(filter(is_serving, present))
     starts = tuple(filter(None, map(_start_seconds, ready)))
     placed = sum(condition(pod, "PodScheduled").get("status") == "True" for pod in present)
-    return Workload(pods=len(present), ready=len(ready), problem=worst, start_seconds=starts, placed=placed)
+    too_large = worst and _TOO_LARGE.search(worst.message)
+    return Workload(
+        len(present),
+        len(ready),
+        worst,
+        start_seconds=starts,
+        placed=placed,
+        lacks_mib=int(too_large[1]) if too_large else None,
+    )
 
 
 def is_stuck(pod: Json, now: datetime) -> bool:

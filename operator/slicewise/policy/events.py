@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from slicewise.api.pool import PoolStatus
 from slicewise.api.progress import Awaited, Phase, RolloutStatus
 from slicewise.api.status import ROLLOUT_REASONS, Condition, ConditionType, Status
 
@@ -16,8 +17,18 @@ class Event(NamedTuple):
 
 
 def between(before: Status, after: Status) -> list[Event]:
-    parts = _command, _rollout, _experiment, _scaling, _health, _weights, _gateway
+    parts = _command, _rollout, _experiment, _sizing, _scaling, _health, _weights, _gateway
     return [event for part in parts for event in part(before, after)]
+
+
+def of_pool(before: PoolStatus, after: PoolStatus) -> Iterator[Event]:
+    states = {node.name: node.state for node in before.nodes}
+    for node in after.nodes:
+        if states.get(node.name, node.state) != node.state:
+            details = [*(node.faults or ()), node.message or "; ".join(node.gpus)]
+            is_bad = node.state in ("Stuck", "Resting", "Quarantined")
+            yield Event(f"Node{node.state}", f"{node.name}: {'; '.join(details)}", is_bad)
+    yield from (Event("DemandUnmet", each, warning=True) for each in after.unmet if each not in before.unmet)
 
 
 def _command(before: Status, after: Status) -> Iterator[Event]:
@@ -52,6 +63,11 @@ def _experiment(before: Status, after: Status) -> Iterator[Event]:
         yield Event("ExperimentDecided", new.message)
     if old and new and new.is_split_off and not old.is_split_off:
         yield Event("SplitMismatch", new.message, warning=True)
+
+
+def _sizing(before: Status, after: Status) -> Iterator[Event]:
+    if (old := before.sizing) and (new := after.sizing) and old.kind != new.kind:
+        yield Event("Resized", f"from {old.kind} to {new.kind}: {new.reason}")
 
 
 def _scaling(before: Status, after: Status) -> Iterator[Event]:

@@ -1,6 +1,6 @@
 """The facts that decisions are made from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import IntEnum
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from slicewise.api.status import Learned, Role, Status
 from slicewise.policy.ledger import Ledger
+from slicewise.policy.slicing.offers import Offer
 from slicewise.policy.statistics import Array
 
 
@@ -47,6 +48,14 @@ class Stage(NamedTuple):
         return f"{self.name.lower()} the model" + (f" ({self.note})" if self.note else "")
 
 
+class Measured(NamedTuple):
+    """What a server found of itself as it started. One without a sample request has no timings."""
+
+    seconds: float | None
+    rate: float | None
+    memory_mib: int | None
+
+
 @dataclass(frozen=True)
 class Workload:
     """The pods of one Deployment."""
@@ -61,6 +70,9 @@ class Workload:
     """How long each ready pod took to get there."""
     placed: int = 0
     """The pods that have a node."""
+    measured: Measured | None = None
+    lacks_mib: int | None = None
+    """Set if it has run out of GPU memory: to the size of its weights, or to 0 if that is not known."""
 
 
 class Work(NamedTuple):
@@ -100,6 +112,7 @@ class Advice:
     capacities: Mapping[str, float]
     idle_for: timedelta
     is_hopeless: bool
+    alone_seconds: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,6 +177,8 @@ class Observed:
     backlog: int = 0
     """Requests that routers hold for want of a pod, or have had overdue for some seconds."""
     advice: Advice | None = None
+    offers: Sequence[Offer] = ()
+    """The GPUs that the pods of the spec could get."""
     is_freeing: bool = False
     """Whether some pod of the service is shutting down, and will soon give back its GPU."""
 

@@ -6,11 +6,12 @@ from datetime import datetime
 from slicewise.api import names
 from slicewise.api.progress import RolloutStatus
 from slicewise.api.service import InferenceService
-from slicewise.api.status import Status
+from slicewise.api.status import Role, Status
 from slicewise.policy import conditions, experiment, history, ledger, revisions
 from slicewise.policy.observed import Observed
 from slicewise.policy.rollout import commands
 from slicewise.policy.scaling.decision import decide
+from slicewise.policy.slicing import sizing
 
 
 @dataclass(frozen=True)
@@ -23,22 +24,25 @@ class Plan:
 
 def plan(service: InferenceService, observed: Observed, now: datetime) -> Plan:
     before = service.status
-    service = service.model_copy(update={"status": commands.obey(service, observed, now)})
+    steered = commands.obey(service, observed, now).model_copy(update={"sizing": sizing.review(service, observed, now)})
+    service = service.model_copy(update={"status": steered})
     decision = decide(service.spec, before.scaling, observed.stable(before), observed, now)
     in_use, track = revisions.arrange(service, observed, decision.replicas, now)
     draining, delete = revisions.retire(before.draining, in_use, observed, now)
+    serving = [revision for revision in in_use if revision.role is not Role.PROBE]
     status = Status(
         observed_generation=service.metadata.generation,
         url=observed.url,
-        replicas=sum(observed.workload(revision.name).pods for revision in in_use),
-        ready_replicas=sum(revision.ready_replicas for revision in in_use),
+        replicas=sum(observed.workload(revision.name).pods for revision in serving),
+        ready_replicas=sum(revision.ready_replicas for revision in serving),
         selector=f"{names.SERVICE_LABEL}={service.metadata.name}",
         revisions=in_use,
         draining=draining,
         rollout=track.rollout and _with_ledger(track.rollout, service),
         experiment=experiment.follow(service, in_use, observed.ledger, now),
-        command=service.status.command,
+        command=steered.command,
         scaling=decision,
+        sizing=steered.sizing,
     )
     summaries = {
         "conditions": conditions.summarise(service, status, observed, now),

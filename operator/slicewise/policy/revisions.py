@@ -15,6 +15,7 @@ from slicewise.policy.rollout import room
 from slicewise.policy.rollout.track import Track
 from slicewise.policy.scaling.decision import is_far
 from slicewise.policy.scaling.shares import apportion, cover, heaviness
+from slicewise.policy.slicing.offers import device_for, matching
 
 # A router that cannot be asked must not pin a revision's GPUs for ever. Its pods still finish what they have.
 _DRAIN_LIMIT = timedelta(minutes=3)
@@ -40,7 +41,8 @@ def arrange(
     # Where the variants leave too little traffic to share with a canary, there is nothing to judge it by.
     untested = Rollout(strategy="Immediate", when_full=spec.rollout.when_full)
     rules = spec if rest > 1 else spec.model_copy(update={"rollout": untested})
-    wanted = _wanted(service, spec.template(), None, observed)
+    sizing = service.status.sizing
+    wanted = _wanted(service, spec.template(), None, observed, sizing.kind if sizing else None)
     track = rollout.advance(rules, wanted, service.status, observed, own, now)
 
     # Rounding must leave neither side without traffic, or there would be nothing to compare.
@@ -50,18 +52,25 @@ def arrange(
         revisions.append(
             _placed(track.canary, Role.CANARY, share, track.canary_replicas, observed, track.mirror_percent)
         )
+    if sizing and sizing.probe:
+        probe = _wanted(service, spec.template(), None, observed, sizing.probe.kind)
+        variants.append(_placed(probe, Role.PROBE, 0, 1, observed))
     return revisions + variants, track
 
 
 def _loads(service: InferenceService, percents: Iterable[tuple[str | None, int]]) -> list[float]:
     """Each variant's percent of the traffic, weighed by how much more or less work its model is than stable's."""
-    known = {each.variant: each.capacity for each in service.status.revisions if each.role is not Role.CANARY}
+    known = {
+        each.variant: each.capacity for each in service.status.revisions if each.role in (Role.STABLE, Role.VARIANT)
+    }
     return [percent * heaviness(known.get(name), known.get(None)) for name, percent in percents]
 
 
-def _wanted(service: InferenceService, template: Template, variant: str | None, observed: Observed) -> Revision:
-    name = template.revision_name(service.metadata.name, variant)
-    return next((known for known in service.status.revisions if known.name == name), None) or Revision(
+def _wanted(
+    service: InferenceService, template: Template, variant: str | None, observed: Observed, size: str | None = None
+) -> Revision:
+    name = template.revision_name(service.metadata.name, variant, size)
+    revision = next((known for known in service.status.revisions if known.name == name), None) or Revision(
         name=name,
         role=Role.VARIANT if variant else Role.STABLE,
         variant=variant,
@@ -69,6 +78,18 @@ def _wanted(service: InferenceService, template: Template, variant: str | None, 
         tracing_endpoint=observed.tracing_endpoint,
         template=template.wire(),
     )
+    if template.gpu is None or (
+        revision.device and (observed.workload(name).placed or matching(revision.device, observed.offers))
+    ):
+        return revision
+    # It is new, or has no pod that could be lost and asks in a way that this cluster does not answer.
+    sizing, stable = service.status.sizing, service.status.revision(Role.STABLE)
+    size = size or (stable.device.kind if stable and stable.device else sizing.kind if sizing else None)
+    device = device_for(
+        template.gpu, observed.offers, size, sizing.least_memory_mib if sizing and template.gpu.is_auto else 0
+    )
+    is_better = revision.device is None or bool(matching(device, observed.offers))
+    return revision.model_copy(update={"device": device}) if is_better else revision
 
 
 def _variant(service: InferenceService, variant: Variant, replicas: int, observed: Observed) -> list[Revision]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from slicewise.api import names
+from slicewise.api import names, nvidia
 from slicewise.api.progress import Phase
 from slicewise.api.schema import Json
 from slicewise.api.service import InferenceService
@@ -17,7 +17,7 @@ from slicewise.local.errors import ClusterError
 from slicewise.local.kubectl import Kubectl
 
 _NAME = "sentiment"
-_PROFILE = "1g.10gb"
+_PROFILE, _LARGER = "1g.10gb", "4g.40gb"
 # Seconds, where production would take minutes.
 _SPEC = {
     "gpu": {"profile": _PROFILE},
@@ -47,6 +47,7 @@ class Story:
         self._promote(clients)
         self._stop_in_shadow(clients)
         self._roll_back(clients)
+        self._cut(clients)
 
     def _serve(self) -> Clients:
         self.narrator.chapter(f"1. Serve DistilBERT on a {_PROFILE} slice")
@@ -54,7 +55,7 @@ class Story:
         status = self._wait("the service to be ready", lambda status: _holds(status, ConditionType.READY))
         (pod,) = self.kubectl.get("pods", f"--selector={status.selector}")["items"]
         granted = pod["spec"]["containers"][0]["resources"]["limits"]
-        _expect(granted == {names.slice_resource(_PROFILE): "1"}, f"the pod was given {granted}")
+        _expect(granted == {nvidia.slice_resource(_PROFILE): "1"}, f"the pod was given {granted}")
         self.narrator.success(f"Ready at {status.url}, on one slice of the node {pod['spec']['nodeName']}")
         clients = Clients(str(status.url), _NAME)
         self._classify(clients)
@@ -96,6 +97,21 @@ class Story:
         self.narrator.success(f"It failed {_failures(tally)} of {tally.total()} requests, and its slice is free again")
         self._classify(clients)
 
+    def _cut(self, clients: Clients) -> None:
+        self.narrator.chapter(f"6. A slice that no node offers, {_LARGER}, is cut")
+        with clients.sending(1) as tally:
+            self._apply(models.URI, "large", gpu={"profile": _LARGER})
+            status = self._wait("a verdict", lambda status: _holds(status, ConditionType.STALLED), "large")
+            self.narrator.note(status.conditions[0].message)
+            self.narrator.note("kubectl apply, a GPUPool in mode Apply")
+            pool = {"kind": names.POOL_KIND, "metadata": {"name": "h100"}, "spec": {"mode": "Apply"}}
+            self.kubectl.apply({"apiVersion": names.API_VERSION} | pool)
+            self._wait("the new slice", lambda status: _holds(status, ConditionType.READY), "large")
+        for node in self.kubectl.get("gpupool", "h100")["status"]["nodes"]:
+            self.narrator.success(f"{node['name']}: {' | '.join(node['gpus'])}")
+        _expect(not _failures(tally), f"{_failures(tally)} of its neighbour's requests failed")
+        self.narrator.success(f"Ready on {_LARGER}, and none of its neighbour's {tally.total()} requests failed")
+
     def _roll_out(
         self, clients: Clients, uri: str, rules: Json, expected: Phase
     ) -> tuple[str, Counter[tuple[str, bool]]]:
@@ -117,17 +133,17 @@ class Story:
             _expect(label == expected, f"{sentence!r} was called {label}")
             self.narrator.success(f"{label} {score:.3f}  {sentence}")
 
-    def _apply(self, uri: str, **spec: object) -> None:
+    def _apply(self, uri: str, name: str = _NAME, **spec: object) -> None:
         self.narrator.note(f"kubectl apply, with model.uri: {uri}")
-        head = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": _NAME}}
+        head = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": name}}
         self.kubectl.apply(head | {"spec": _SPEC | spec | {"model": {"uri": uri}}})
 
-    def _wait(self, goal: str, is_reached: Callable[[Status], bool]) -> Status:
+    def _wait(self, goal: str, is_reached: Callable[[Status], bool], name: str = _NAME) -> Status:
         status = Status()
 
         def look() -> tuple[bool, str]:
             nonlocal status
-            service = InferenceService.model_validate(self.kubectl.get("infsvc", _NAME))
+            service = InferenceService.model_validate(self.kubectl.get("infsvc", name))
             status, ready = service.status, service.status.condition(ConditionType.READY)
             if ready is None or status.observed_generation != service.metadata.generation:
                 return False, "waiting for the operator"

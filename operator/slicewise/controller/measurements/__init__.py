@@ -12,7 +12,7 @@ from slicewise.api.progress import RolloutStatus
 from slicewise.api.schema import Json
 from slicewise.api.service import Key
 from slicewise.clients.prometheus import Prometheus, PrometheusError
-from slicewise.controller.measurements import evidence, gpus, load
+from slicewise.controller.measurements import evidence, gpus, hardware, load
 from slicewise.controller.measurements.evidence import Trial
 from slicewise.controller.measurements.queries import Queries
 from slicewise.policy.observed import Evidence, Load, Unknown
@@ -26,6 +26,7 @@ class Wanted(NamedTuple):
     objectives: dict[Key, str]
     queries: dict[Key, str]
     has_gpu_metrics: bool
+    has_auto: bool = False
 
     @classmethod
     def by(cls, services: Collection[Json]) -> "Wanted":
@@ -40,12 +41,15 @@ class Wanted(NamedTuple):
             for metric in body["spec"].get("scaling", {}).get("metrics", []):
                 types.add(metric["type"])
                 queries |= {key: metric["query"]} if "query" in metric else {}
-        return cls(trials, objectives, queries, not types.isdisjoint(gpus.TYPES))
+        has_auto = any("sizing" in body.get("status", {}) for body in services)
+        return cls(trials, objectives, queries, not types.isdisjoint(gpus.TYPES), has_auto)
 
 
 class Measurements:
     def __init__(self, prometheus: Prometheus, scrape_seconds: float) -> None:
         self.taken = datetime.now(UTC)
+        self.cards = hardware.Cards()
+        self.out_of_memory: set[Key] = set()
         self._prometheus = prometheus
         self._scrape_seconds = scrape_seconds
         self._queries = Queries(prometheus)
@@ -78,16 +82,23 @@ class Measurements:
     async def refresh(self, wanted: Wanted, now: datetime) -> None:
         prometheus, scrape = self._prometheus, self._scrape_seconds
         loads = await _or_unknown(load.read(prometheus, scrape, wanted.objectives))
+        cards: hardware.Cards | Unknown
+        cramped: set[Key] | Unknown
         if isinstance(loads, Unknown):  # The other queries would each wait out the same fault.
             self._cores = self._evidence = self._gpus = loads
             self._answers = dict.fromkeys(wanted.queries, loads)
+            cards = cramped = loads
         else:
-            self._cores, self._evidence, self._gpus, self._answers = await asyncio.gather(
+            self._cores, self._evidence, self._gpus, self._answers, cards, cramped = await asyncio.gather(
                 _or_unknown(load.read_router_cores(prometheus, scrape)),
                 _or_unknown(evidence.read(prometheus, wanted.trials, scrape, now)),
                 _or_unknown(gpus.read(prometheus, is_wanted=wanted.has_gpu_metrics)),
                 self._queries.read(wanted.queries),
+                _or_unknown(hardware.read(prometheus, scrape, now)),
+                _or_unknown(gpus.read_out_of_memory(prometheus, is_wanted=wanted.has_auto)),
             )
+        self.cards = hardware.Cards() if isinstance(cards, Unknown) else cards
+        self.out_of_memory = set() if isinstance(cramped, Unknown) else cramped
         self._loads, self._trials, self.taken = loads, wanted.trials, now
 
 

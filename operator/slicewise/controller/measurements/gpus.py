@@ -2,14 +2,17 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from slicewise.api.service import Key
 from slicewise.clients.prometheus import Prometheus
 from slicewise.policy.observed import Unknown
 
-_DEVICE = "UUID, GPU_I_ID, namespace, pod, exported_namespace, exported_pod"
+_DEVICE = (
+    "UUID, gpu, node, hostname, Hostname, GPU_I_ID, GPU_I_PROFILE, namespace, pod, exported_namespace, exported_pod"
+)
 _USED, _FREE = (f"max by ({_DEVICE}) (DCGM_FI_DEV_FB_{each})" for each in ("USED", "FREE"))
+_OUT_OF_MEMORY = "slicewise_server_out_of_memory_total"
 _QUERIES = {
     # The classic figure is absent or zero for a slice, and cards without profiling have only that.
     "GPUUtilization": f"100 * max by ({_DEVICE}) (avg_over_time(DCGM_FI_PROF_GR_ENGINE_ACTIVE[1m])) "
@@ -17,6 +20,8 @@ _QUERIES = {
     "GPUMemory": f"100 * {_USED} / ({_USED} + {_FREE})",
 }
 TYPES = tuple(_QUERIES)
+# For every slice or GPU that the exporter shows now, its use from 0 to 1, or -1 if that is not known.
+USE = f"({_QUERIES['GPUUtilization']}) / 100 and {_USED} or 0 * {_USED} - 1"
 
 Readings = dict[tuple[str, Key], list[float]]
 """By type and pod, one for each of its GPUs."""
@@ -26,10 +31,19 @@ async def read(prometheus: Prometheus, *, is_wanted: bool) -> Readings:
     readings: Readings = defaultdict(list)
     for kind, promql in _QUERIES.items() if is_wanted else ():
         for labels, value in await prometheus.query(promql):
-            # Unless it is told to honour them, Prometheus renames the exporter's labels and puts in the exporter's own.
-            namespace, pod = (labels.get(f"exported_{name}") or labels.get(name, "") for name in ("namespace", "pod"))
-            readings[kind, Key(namespace, pod)].append(value)
+            readings[kind, pod_of(labels)].append(value)
     return readings
+
+
+async def read_out_of_memory(prometheus: Prometheus, *, is_wanted: bool) -> set[Key]:
+    """The pods in which a batch has not fitted in the GPU's memory."""
+    samples = await prometheus.query(f"{_OUT_OF_MEMORY} > 0") if is_wanted else []
+    return {pod_of(labels) for labels, _ in samples}
+
+
+def pod_of(labels: Mapping[str, str]) -> Key:
+    """Unless it is told to honour them, Prometheus renames the exporter's labels and puts in the exporter's own."""
+    return Key(*(labels.get(f"exported_{name}") or labels.get(name, "") for name in ("namespace", "pod")))
 
 
 def total(readings: Readings | Unknown, kind: str, pods: Collection[Key]) -> float | Unknown:

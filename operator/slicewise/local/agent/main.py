@@ -7,6 +7,7 @@ from slicewise.clients.kubernetes import PODS, SERVICES, Kubernetes
 from slicewise.local.agent import nodes
 from slicewise.local.agent.claims import provision
 from slicewise.local.agent.logs import serve_logs
+from slicewise.local.agent.nvidia.stack import MIRROR, Stack
 from slicewise.local.agent.pod import PodRunner
 from slicewise.local.agent.sandbox import Host, Sandbox
 from slicewise.local.agent.services import Forwarder
@@ -21,12 +22,13 @@ async def run_agent(kubernetes: Kubernetes, home: Home, network: Network) -> Non
     runners: dict[str, PodRunner] = {}
     forwarder = Forwarder(runners.values())
     host = Host(kubernetes, home, network, forwarder.resolve)
+    gpus = Stack(kubernetes, network, lambda: {uid: runner.as_gpu_user() for uid, runner in runners.items()})
     our_nodes = {node.name for node in nodes.FLEET}
     await serve_logs(runners.values(), home, network)
 
     async with asyncio.TaskGroup() as group:
         for job in (
-            nodes.keep_registered(kubernetes, network),
+            gpus.run(),
             provision(kubernetes, home),
             pods.run(),
             services.run(),
@@ -37,11 +39,15 @@ async def run_agent(kubernetes: Kubernetes, home: Home, network: Network) -> Non
             await forwarder.follow(services.objects.values())
             for uid in runners.keys() - pods.objects.keys():
                 runners.pop(uid).stop(grace_seconds=0)
+                gpus.release(uid)
             for uid, pod in pods.objects.items():
                 if pod["spec"].get("nodeName") not in our_nodes:
                     continue
+                if MIRROR in pod["metadata"].get("annotations", {}):
+                    gpus.notice(pod)
+                    continue
                 if uid not in runners:
-                    runners[uid] = PodRunner(Sandbox(host, pod, next(network.pod_addresses)))
+                    runners[uid] = PodRunner(Sandbox(host, pod, next(network.pod_addresses), gpus.admit(pod)))
                     group.create_task(runners[uid].run())
                 runners[uid].follow(pod)
                 if is_leaving(pod):

@@ -1,56 +1,56 @@
 """The nodes: one with CPUs only, and two with simulated H100s."""
 
-import asyncio
-import logging
-from collections import Counter
+import json
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from slicewise.api import names
+from slicewise.api import names, nvidia
 from slicewise.api.schema import Json
-from slicewise.clients.kubernetes import NODES, ApiError, Kubernetes
+from slicewise.local.agent.nvidia.manager import COMPONENTS
 from slicewise.local.network import Network
+from slicewise.policy.slicing.hardware import FAMILIES, UNCUT, WHOLE, Layout
 
-log = logging.getLogger(__name__)
-
-WHOLE: tuple[str, ...] = ()
-_HEARTBEAT_SECONDS = 10
+FAMILY = next(family for family in FAMILIES if family.name == "H100-80GB")
 
 
 @dataclass(frozen=True)
 class Node:
     name: str
     zone: str
-    gpus: tuple[tuple[str, ...], ...] = ()
-    """Each GPU's MIG slices."""
+    gpus: tuple[Layout, ...] = ()
+    config: str = nvidia.ALL_DISABLED
 
-    def resources(self) -> dict[str, str]:
-        """As the device plugin offers them under its `mixed` strategy."""
-        devices = Counter(names.slice_resource(profile) for gpu in self.gpus for profile in gpu)
-        devices.update(names.WHOLE_GPU_RESOURCE for gpu in self.gpus if gpu == WHOLE)
-        machine = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "250"}
-        return machine | {resource: str(count) for resource, count in devices.items()}
-
-    def labels(self) -> dict[str, str]:
+    def manifest(self) -> Json:
         labels = {"kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux", names.ZONE_LABEL: self.zone}
+        metadata: Json = {"name": self.name, "labels": labels}
         if not self.gpus:
-            return labels
-        slices = Counter(profile for gpu in self.gpus for profile in gpu)
-        return labels | {
+            return {"apiVersion": "v1", "kind": "Node", "metadata": metadata}
+        labels |= dict.fromkeys(COMPONENTS, "true") | {
             f"{names.GROUP}/simulated": "true",
             "nvidia.com/gpu.present": "true",
-            "nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3",
-            "nvidia.com/gpu.count": str(len(self.gpus)),
             "nvidia.com/mig.capable": "true",
-            "nvidia.com/mig.strategy": "mixed",
-            **{f"{names.slice_resource(profile)}.count": str(count) for profile, count in slices.items()},
+            nvidia.PRODUCT: FAMILY.products[0],
+            nvidia.COUNT: str(len(self.gpus)),
+            nvidia.MEMORY: str(FAMILY.memory_mib),
+            nvidia.DRIVER: "580.105.08",
+            nvidia.STRATEGY: "mixed",
+            nvidia.CONFIG: self.config,
+            nvidia.CONFIG_STATE: "success",
         }
+        if self.config != nvidia.ALL_DISABLED:  # As if it had been handed over, so that a pool may change it.
+            metadata["annotations"] = {
+                names.CONFIG_ANNOTATION: self.config,
+                names.GPUS_ANNOTATION: json.dumps({self.config: self.gpus}),
+            }
+        taints = [{"key": nvidia.WHOLE_RESOURCE, "value": "present", "effect": "NoSchedule"}]
+        return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"taints": taints}}
 
 
 FLEET = (
     Node("cpu-1", "local-a"),
-    Node("h100-1", "local-a", gpus=(("1g.10gb",) * 7, ("3g.40gb", "2g.20gb", "2g.20gb"))),
-    Node("h100-2", "local-b", gpus=(WHOLE, WHOLE)),
+    Node("h100-1", "local-a", (("1g.10gb",) * 7, ("3g.40gb", "2g.20gb", "2g.20gb")), "local-mixed"),
+    Node("h100-2", "local-b", (UNCUT, UNCUT)),
 )
 
 
@@ -58,29 +58,26 @@ def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _status(node: Node, network: Network, since: str) -> Json:
+def slice_labels(offered: Mapping[str, int], known: Collection[str]) -> dict[str, str | None]:
+    """Feature discovery's. Those of profiles that have gone are removed."""
+    return {
+        f"{nvidia.slice_resource(kind)}.{fact}": str(value) if kind in offered else None
+        for kind in set(known) - {WHOLE}
+        for fact, value in (("count", offered.get(kind)), ("memory", FAMILY.profiles[kind].usable_mib))
+    }
+
+
+def status(offered: Mapping[str, int], network: Network, since: str) -> Json:
+    """As under the `mixed` strategy. A resource that has gone stays, at zero."""
+    resources = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "250"} | {
+        nvidia.WHOLE_RESOURCE if kind == WHOLE else nvidia.slice_resource(kind): str(count)
+        for kind, count in offered.items()
+    }
     ready = {"type": "Ready", "status": "True", "reason": "AgentReady", "lastTransitionTime": since}
     return {
-        "capacity": node.resources(),
-        "allocatable": node.resources(),
+        "capacity": resources,
+        "allocatable": resources,
         "conditions": [ready | {"lastHeartbeatTime": now()}],
         "addresses": [{"type": "InternalIP", "address": network.host}],
         "daemonEndpoints": {"kubeletEndpoint": {"Port": network.kubelet_port}},
     }
-
-
-async def keep_registered(kubernetes: Kubernetes, network: Network) -> None:
-    since = now()
-    for node in FLEET:
-        taints = [{"key": names.WHOLE_GPU_RESOURCE, "value": "present", "effect": "NoSchedule"}] if node.gpus else []
-        metadata = {"name": node.name, "labels": node.labels()}
-        await kubernetes.create({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"taints": taints}})
-    while True:
-        for node in FLEET:
-            try:
-                await kubernetes.merge(
-                    f"{NODES.path(name=node.name)}/status", {"status": _status(node, network, since)}
-                )
-            except ApiError as error:
-                log.warning("no heartbeat for %s: %s", node.name, error)
-        await asyncio.sleep(_HEARTBEAT_SECONDS)

@@ -7,11 +7,15 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+import psutil
+
 from slicewise.api.schema import Json
+from slicewise.api.service import Key
 from slicewise.clients.kubernetes import PODS, ApiError
 from slicewise.local import processes
 from slicewise.local.agent import images
 from slicewise.local.agent.nodes import now
+from slicewise.local.agent.nvidia.exporter import User
 from slicewise.local.agent.probes import Prober
 from slicewise.local.agent.sandbox import Sandbox, SetupError
 from slicewise.local.agent.status import Reporter
@@ -28,10 +32,18 @@ class PodRunner:
         self._leaving = asyncio.Event()
         self._grace = sandbox.pod["spec"]["terminationGracePeriodSeconds"]
         self._process: asyncio.subprocess.Process | None = None
+        self._gauge: psutil.Process | None = None
 
     @property
     def is_serving(self) -> bool:
         return self._status.container["ready"] and not self._leaving.is_set()
+
+    def as_gpu_user(self) -> User:
+        busy, memory = 0.0, 0
+        with suppress(psutil.Error):
+            if self._gauge and self.sandbox.gpus:
+                busy, memory = min(self._gauge.cpu_percent() / 100, 1), self._gauge.memory_info().rss >> 20
+        return User(*Key.of(self.sandbox.pod), busy, memory)
 
     def log_file(self, *, previous: bool = False) -> Path:
         return self.sandbox.folder / f"{self._status.container['restartCount'] - previous}.log"
@@ -69,6 +81,8 @@ class PodRunner:
         spec = self.sandbox.pod["spec"]
         if len(spec["containers"]) > 1 or "initContainers" in spec:
             return self._status.waiting("CreateContainerError", "the local cluster runs one container per pod")
+        if self.sandbox.gpus is None:
+            return self._status.refuse("UnexpectedAdmissionError", "the node has no such GPU free")
         await self._mount()
         if (image := images.available().get(self.sandbox.container["image"])) is None:
             known = ", ".join(images.available())
@@ -107,6 +121,8 @@ class PodRunner:
         started = now()
         async with processes.running(command, self.log_file(), environment) as process, asyncio.TaskGroup() as group:
             self._process, self._status.phase = process, "Running"
+            with suppress(psutil.Error):
+                self._gauge = psutil.Process(process.pid)
             self._status.update(state={"running": {"startedAt": started}})
             chores = [group.create_task(self._probe()), group.create_task(self._keep_secrets_current())]
             code = await process.wait()

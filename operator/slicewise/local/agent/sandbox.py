@@ -17,6 +17,7 @@ from slicewise.clients.kubernetes import SERVICE_ACCOUNTS, Kind, Kubernetes
 from slicewise.local import pki
 from slicewise.local.agent.claims import CLAIMS, VOLUMES
 from slicewise.local.agent.images import Image
+from slicewise.local.agent.nvidia.cards import Slot
 from slicewise.local.home import Home
 from slicewise.local.network import Network
 
@@ -43,6 +44,8 @@ class Sandbox:
     host: Host
     pod: Json
     address: str
+    gpus: list[Slot] | None
+    """None if the node could not give it those that it asked for."""
     _mounts: dict[str, Path] = field(default_factory=dict)
 
     @property
@@ -83,6 +86,7 @@ class Sandbox:
                 variables[variable["name"]] = value
         own = {"PATH": f"{image.programs}:/usr/bin:/bin", "HOME": str(self.folder), "PYTHONUNBUFFERED": "1"}
         own |= {"HOSTNAME": self.pod["metadata"]["name"], "KUBECONFIG": str(self.folder / "kubeconfig")}
+        own |= {"NVIDIA_VISIBLE_DEVICES": ",".join(f"{each.kind}-{each.gpu}-{each.place}" for each in self.gpus or ())}
         return own | image.environment | {name: self.translate(value) for name, value in variables.items()}
 
     def command(self, image: Image) -> list[str]:
@@ -90,7 +94,7 @@ class Sandbox:
         if (found := shutil.which(program, path=image.programs)) is None:
             raise SetupError(f'exec: "{program}": executable file not found in $PATH')
         # The scheduler has granted a simulated GPU, and the CPU plays it.
-        if any(name.startswith("nvidia.com/") for name in self.container.get("resources", {}).get("limits", {})):
+        if self.gpus:
             arguments = ["--device=cpu" if each == "--device=cuda" else each for each in arguments]
         return [found, *map(self.translate, arguments)]
 

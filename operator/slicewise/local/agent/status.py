@@ -18,6 +18,7 @@ class Reporter:
         self._started = now()
         self._stale = asyncio.Event()
         self._ready_since = now()
+        self._refusal: Json = {}
         self.phase = "Pending"
         self.container: Json = {
             "name": sandbox.container["name"],
@@ -41,6 +42,10 @@ class Reporter:
 
     def waiting(self, reason: str, message: str = "") -> None:
         self.update(state={"waiting": {"reason": reason, "message": message}})
+
+    def refuse(self, reason: str, message: str) -> None:
+        self.phase, self._refusal = "Failed", {"reason": reason, "message": message}
+        self.waiting(reason, message)
 
     async def run(self) -> None:
         """Apart from the pod's own life, so that the pod runs on while the API server is away."""
@@ -87,5 +92,5 @@ class Reporter:
             "conditions": conditions,
             "containerStatuses": [self.container],
         }
-        patch = {"metadata": {"uid": sandbox.pod["metadata"]["uid"]}, "status": status}
+        patch = {"metadata": {"uid": sandbox.pod["metadata"]["uid"]}, "status": status | self._refusal}
         await sandbox.host.kubernetes.merge(f"{PODS.path(*Key.of(sandbox.pod))}/status", patch)

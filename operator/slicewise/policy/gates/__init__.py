@@ -14,8 +14,9 @@ def of_shadow(shadow: Shadow, evidence: Evidence | Unknown) -> list[Gate]:
     return [requests.Agreement.of(evidence.canary, shadow.min_agreement)]
 
 
-def of_step(gates: Gates, evidence: Evidence | Unknown, percentile: float, imbalance: float = 1) -> list[Gate]:
-    """`imbalance` is how many times as many requests a canary pod gets as those that it is compared with."""
+def of_step(
+    gates: Gates, evidence: Evidence | Unknown, percentile: float, imbalance: float = 1, fast_enough: float = 0
+) -> list[Gate]:
     if isinstance(evidence, Unknown):
         return [_unmeasured("errors", evidence)]
     stable, canary = requests.without_outages(evidence.stable, evidence.canary)
@@ -25,7 +26,9 @@ def of_step(gates: Gates, evidence: Evidence | Unknown, percentile: float, imbal
     found = [errors, *requests.hangs(evidence.stable, evidence.canary)]
     # A stable that mostly fails has no latency worth matching, and must not keep its own cure out.
     if not (stable.error_share > 0.5 > canary.error_share):
-        found.append(requests.Latency.of(stable, canary, percentile, gates.max_slowdown, imbalance))
+        found.append(
+            requests.Latency.of(stable, canary, percentile, requests.Leeway(gates.max_slowdown, imbalance, fast_enough))
+        )
     if gates.max_reward_drop is not None:
         rewards = evidence.rewards
         found.append(

@@ -91,6 +91,14 @@ class Errors(Comparison):
         )
 
 
+class Leeway(NamedTuple):
+    slowdown: float
+    imbalance: float
+    """How many times as many requests a canary pod gets as those that it is compared with."""
+    fast_enough: float
+    """Seconds up to which any slowdown is allowed."""
+
+
 @dataclass(frozen=True, eq=False)
 class Latency(Comparison):
     counts: tuple[Array, Array]
@@ -101,26 +109,27 @@ class Latency(Comparison):
     imbalance: float
 
     @classmethod
-    def of(cls, stable: Traffic, canary: Traffic, percentile: float, slowdown: float, imbalance: float) -> Gate:
-        whole = cls._over(stable, canary, percentile, slowdown, imbalance)
+    def of(cls, stable: Traffic, canary: Traffic, percentile: float, leeway: Leeway) -> Gate:
+        whole = cls._over(stable, canary, percentile, leeway)
         if whole.finding is Finding.SUSPECT and len(canary.errors) > _RECENT_BLOCKS:
             # Over the whole step, a canary that has turned slow for good would long pass for one in a slow spell.
             recent = np.arange(len(canary.errors))[::-1] < _RECENT_BLOCKS
-            lately = cls._over(stable.during(recent), canary.during(recent), percentile, 1 + 2 * slowdown, imbalance)
+            doubled = leeway._replace(slowdown=1 + 2 * leeway.slowdown, fast_enough=2 * leeway.fast_enough)
+            lately = cls._over(stable.during(recent), canary.during(recent), percentile, doubled)
             return lately if lately.finding is Finding.FAILED else whole
         return whole
 
     @classmethod
-    def _over(cls, stable: Traffic, canary: Traffic, percentile: float, slowdown: float, imbalance: float) -> Gate:
+    def _over(cls, stable: Traffic, canary: Traffic, percentile: float, leeway: Leeway) -> Gate:
         counts = canary.latencies.sum(axis=0), stable.latencies.sum(axis=0)
         if not all(each.any() for each in counts):
             timed = f"the canary has had {counts[0].sum():.0f} timed requests, stable {counts[1].sum():.0f}"
             return Undecided("latency", Finding.TOO_FEW, timed)
         new, old = (statistics.value_at(BANDS, each, percentile / 100) for each in counts)
         facts = counts, (new, old), percentile, _Spread.of(_slower_than(new, canary), _slower_than(old, stable))
-        limit = max(slowdown, _NOISE_SECONDS / old)
-        excuse = (1 + limit) * max(imbalance - 1, 0)
-        return cls("latency", limit, counts[0].sum(), False, *facts, imbalance, benefit_of_doubt=excuse)
+        limit = max(leeway.slowdown, _NOISE_SECONDS / old, leeway.fast_enough / old - 1)
+        excuse = (1 + limit) * max(leeway.imbalance - 1, 0)
+        return cls("latency", limit, counts[0].sum(), False, *facts, leeway.imbalance, benefit_of_doubt=excuse)
 
     def interval(self, risk: float, growth: float = 1) -> Interval:
         totals = [float(each.sum()) * growth for each in self.counts]

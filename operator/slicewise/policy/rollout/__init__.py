@@ -18,7 +18,7 @@ def advance(spec: Spec, wanted: Revision, status: Status, observed: Observed, re
         return Track(wanted, replicas)
     if stable.name == wanted.name:
         # Forgetting a failed revision here is what lets a later apply of it try again.
-        return Track(stable, replicas, rollout if rollout and rollout.revision == stable.name else None)
+        return Track(wanted, replicas, rollout if rollout and rollout.revision == stable.name else None)
     is_new = rollout is None or rollout.revision != wanted.name or rollout.phase is Phase.PROMOTED
     if is_new or rollout is None:
         rollout = RolloutStatus(revision=wanted.name, phase=Phase.PROGRESSING, started_at=now)

@@ -67,6 +67,13 @@ class Canary:
     def needs_approval(self) -> bool:
         return self.step is not None and self.step.approval and self.state.steps_approved < self.state.step
 
+    @property
+    def fast_enough(self) -> float:
+        """A smaller slice for the same model is meant to be slower, and need only keep the objective."""
+        if self.canary.template != self.stable.template:
+            return 0
+        return duration(self.spec.slo.latency if self.spec.slo else self.spec.traffic.timeout).total_seconds()
+
     def advance(self) -> Track:
         if self.pods.problem and self.pods.problem.severity is Severity.FATAL:
             return self._roll_back(self.pods.problem.message)
@@ -91,7 +98,9 @@ class Canary:
     def _judge_step(self, step: Step) -> Track:
         stable_pods = self.observed.workload(self.stable.name).ready
         imbalance = baseline(stable_pods, self.pods.ready, self.state.percent / 100).imbalance
-        found = gates.of_step(self.rules.gates, self.observed.evidence, self.spec.percentile, imbalance)
+        found = gates.of_step(
+            self.rules.gates, self.observed.evidence, self.spec.percentile, imbalance, self.fast_enough
+        )
         finding, judged = gates.overall(found), self._with(gates=[gate.report() for gate in found])
         evidence = "; ".join(
             f"{report.name}: {report.message}"

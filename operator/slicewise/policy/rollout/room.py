@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from slicewise.api.rollout import Rollout
 from slicewise.api.status import Revision, Status
 from slicewise.api.template import Pod, Template
-from slicewise.policy import gpus
 from slicewise.policy.diagnosis import WAITING_FOR_GPU
 from slicewise.policy.observed import Observed
 
@@ -64,9 +63,8 @@ def _covets(taker: Revision, holder: Revision, observed: Observed) -> bool:
 
 def _sizes(holder: Revision, taker: Revision) -> tuple[int, int] | None:
     """The devices of one replica of each, if the taker could use the holder's."""
-    old, new = (Template.model_validate(each.template) for each in (holder, taker))
-    if not (old.gpu and new.gpu):
+    old, new = (Template.model_validate(each.template).pod or Pod() for each in (holder, taker))
+    if not (holder.device and taker.device) or (old.node_selector, old.affinity) != (new.node_selector, new.affinity):
         return None
-    (held, per_holder), (wanted, per_taker) = gpus.request(old.gpu), gpus.request(new.gpu)
-    first, second = ((pod.node_selector, pod.affinity) for pod in (old.pod or Pod(), new.pod or Pod()))
-    return (per_holder, per_taker) if held == wanted and first == second else None
+    is_alike = (holder.device.kind, holder.device.resource) == (taker.device.kind, taker.device.resource)
+    return (holder.device.count, taker.device.count) if is_alike else None

@@ -121,7 +121,8 @@ class Learner:
         if now < self._held[1] and self._held[0] > replicas:
             replicas, _, reason = self._held
         capacities = {name: rate for name in facts.shares if (rate := self._capacity.of(name))}
-        return Advice(replicas, reason, self._learned(), capacities, now - self._active, self._is_hopeless)
+        idle_for, alone = now - self._active, self._capacity.alone.value
+        return Advice(replicas, reason, self._learned(), capacities, idle_for, self._is_hopeless, alone)
 
     @property
     def cold_start(self) -> float:

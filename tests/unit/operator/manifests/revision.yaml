@@ -100,6 +100,13 @@ template:
     volumes:
     - name: slicewise-scratch
       emptyDir: {}
+    affinity:
+      nodeAffinity:
+        requiredDuringSchedulingIgnoredDuringExecution:
+          nodeSelectorTerms:
+          - matchExpressions:
+            - key: slicewise.dev/quarantined
+              operator: DoesNotExist
     tolerations:
     - key: nvidia.com/gpu
       operator: Exists

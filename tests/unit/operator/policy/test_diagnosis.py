@@ -6,6 +6,7 @@ from slicewise.api.template import Gpu, Template
 from slicewise.policy import gpus
 from slicewise.policy.diagnosis import examine
 from slicewise.policy.observed import Severity
+from slicewise.policy.slicing.offers import device_for, offered
 from tests.support.world import START
 
 
@@ -55,8 +56,8 @@ def test_a_pod_that_is_only_starting_has_no_problem():
     assert problem(containerStatuses=[{"state": {"running": {}}, "ready": False}]) is None
 
 
-OFFERED = gpus.offers(
-    {"status": {"allocatable": allocatable}}
+OFFERED = offered(
+    {"metadata": {"name": "n"}, "status": {"allocatable": allocatable}}
     for allocatable in (
         {"cpu": "8", "nvidia.com/mig-1g.10gb": "7", "nvidia.com/mig-2g.20gb": "0", "nvidia.com/mig-1g.10gb.me": "1"},
         {"nvidia.com/gpu": "2"},
@@ -70,11 +71,15 @@ def test_real_profile_names_are_not_refused(profile):
     assert gpus.refusal(template, OFFERED) is None
 
 
+def absence(**gpu):
+    return gpus.absence(Gpu(**gpu), device_for(Gpu(**gpu), OFFERED), OFFERED, Severity.PASSING)
+
+
 def test_a_resource_that_has_dropped_to_zero_is_not_offered():
-    absent = gpus.absence(Gpu(profile="2g.20gb"), OFFERED)
+    absent = absence(profile="2g.20gb")
     assert absent.message.endswith("This cluster offers 1g.10gb, 1g.10gb+me, whole GPUs.")
 
 
 def test_whole_gpus_must_be_on_one_node():
-    assert gpus.absence(Gpu(count=2), OFFERED) is None
-    assert gpus.absence(Gpu(count=3), OFFERED).reason == "GPUsNotOffered"
+    assert absence(count=2) is None
+    assert absence(count=3).reason == "GPUsNotOffered"

@@ -1,0 +1,63 @@
+"""A made-up cluster of H100 nodes, with a scheduler that spreads pods as Kubernetes' does."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+from itertools import count
+
+from slicewise.policy.slicing.fleet import Node, Occupant, Step, Want
+from slicewise.policy.slicing.hardware import Layout, family_of
+
+H100 = family_of("NVIDIA-H100-80GB-HBM3")
+
+
+class Cluster:
+    def __init__(self, layouts: list[Layout], seed: int = 0, *, packs: bool = False) -> None:
+        """With `packs`, pods go to the fullest GPU, which no real scheduler and kubelet would manage."""
+        self.nodes = {f"n{place}": Node(f"n{place}", H100, (each,) * 8, []) for place, each in enumerate(layouts)}
+        self.closed: str | None = None
+        self.replicas: dict[str, list[tuple[str, Occupant]]] = {}
+        self._random, self._numbers, self._packs = random.Random(seed), count(), packs
+
+    def place(self, owner: str, kind: str) -> bool:
+        free = []
+        for node in self.nodes.values():
+            used = Counter(gpu for pod in node.pods if pod.want.kind == kind for gpu in pod.gpus)
+            gpus = [gpu for gpu, layout in enumerate(node.gpus) for _ in range(layout.count(kind) - used[gpu])]
+            free += [(node, gpu) for gpu in gpus if node.name != self.closed]
+        if not free:
+            return False
+        self._random.shuffle(free)
+        if self._packs:
+            node, gpu = max(free, key=lambda each: sum(each[1] in pod.gpus for pod in each[0].pods))
+        else:
+            node, gpu = min(free, key=lambda each: len(each[0].pods))
+        node.pods.append(pod := Occupant(str(next(self._numbers)), Want(kind), owner, frozenset([gpu])))
+        self.replicas.setdefault(owner, []).append((node.name, pod))
+        return True
+
+    def scale(self, owner: str, kinds: list[str], wanted: int) -> int:
+        """Takes the first of `kinds` that is free. Returns how many replicas found no place."""
+        pods = self.replicas.setdefault(owner, [])
+        while len(pods) > wanted:
+            self._remove(*self._random.choice(pods))
+        while len(pods) < wanted and any(self.place(owner, kind) for kind in kinds):
+            pass
+        return wanted - len(pods)
+
+    def begin(self, step: Step) -> int:
+        """Closes the node and moves the pods that are in the way. Returns how many that was."""
+        self.closed, node = step.node, self.nodes[step.node]
+        moved = {*node.in_the_way(step.gpus), *(pod for pod in node.pods if pod.name in dict(step.moves))}
+        for pod in sorted(moved, key=lambda pod: pod.name):
+            self._remove(node.name, pod)
+            self.place(pod.owner, pod.want.kind)
+        self.nodes[node.name] = replace(node, gpus=step.gpus)
+        return len(moved)
+
+    def gpus_in_use(self) -> int:
+        return sum(len({gpu for pod in node.pods for gpu in pod.gpus}) for node in self.nodes.values())
+
+    def _remove(self, node: str, pod: Occupant) -> None:
+        self.nodes[node].pods.remove(pod)
+        self.replicas[pod.owner].remove((node, pod))

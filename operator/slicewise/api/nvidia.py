@@ -1,0 +1,36 @@
+"""The labels through which NVIDIA's GPU Operator, and GKE, describe a node's GPUs and are told what to do."""
+
+PRODUCT = "nvidia.com/gpu.product"
+COUNT = "nvidia.com/gpu.count"
+MEMORY = "nvidia.com/gpu.memory"
+DRIVER = "nvidia.com/cuda.driver-version.full"
+STRATEGY = "nvidia.com/mig.strategy"
+SHARING = "nvidia.com/gpu.sharing-strategy"
+GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"
+GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
+GKE_POOL = "cloud.google.com/gke-nodepool"
+
+CONFIG = "nvidia.com/mig.config"
+CONFIG_STATE = "nvidia.com/mig.config.state"
+CONFIG_KEY = "config.yaml"
+ALL_DISABLED = "all-disabled"
+MANAGER_PODS = "app=nvidia-mig-manager"
+DEPLOY_PREFIX = "nvidia.com/gpu.deploy."
+PAUSED = "paused-for-mig-change"
+
+WHOLE_RESOURCE = "nvidia.com/gpu"
+SLICE_PREFIX = "nvidia.com/mig-"
+
+
+def slice_resource(profile: str) -> str:
+    """The resource under which the device plugin offers a MIG profile, with its `mixed` strategy."""
+    return SLICE_PREFIX + profile.replace("+", ".")
+
+
+def profile_named(text: str) -> str:
+    """From a resource, or from part of a label, where a plus sign cannot stand."""
+    return text.removeprefix(SLICE_PREFIX).replace("gb.", "gb+")
+
+
+def is_gpu(resource: str) -> bool:
+    return resource == WHOLE_RESOURCE or resource.startswith(SLICE_PREFIX)

@@ -1,0 +1,93 @@
+"""The GPUs themselves, from NVIDIA's DCGM exporter: who is on which, their power, and their faults."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from slicewise.api.service import Key
+from slicewise.clients.prometheus import Prometheus
+from slicewise.controller.measurements import gpus
+from slicewise.policy.slicing.health import FATAL_XIDS, Fault
+
+# Exporters and Prometheus setups name the node in one of three ways.
+_NODE_LABELS = "node", "hostname", "Hostname"
+_CARD = f"UUID, gpu, {', '.join(_NODE_LABELS)}"
+_LOOK_BACK, _LASTING = timedelta(minutes=10), timedelta(minutes=5)
+_MEMORY_ERRORS = "ECC_DBE_VOL_TOTAL", "UNCORRECTABLE_REMAPPED_ROWS", "RETIRED_DBE", "ROW_REMAP_FAILURE"
+_THROTTLING = "CLOCKS_EVENT_REASONS", "CLOCK_THROTTLE_REASONS"
+
+
+@dataclass(frozen=True)
+class Cards:
+    users: Sequence[tuple[Key, str, int, str, float | None]] = ()
+    """A pod, its node, its GPU, its profile if it has a slice, and its utilisation from 0 to 1."""
+    watts: Mapping[tuple[str, int], float] = field(default_factory=dict)
+    faults: Sequence[Fault] = ()
+
+    def places(self) -> dict[Key, frozenset[int]]:
+        found: dict[Key, frozenset[int]] = defaultdict(frozenset)
+        for pod, _, gpu, *_ in self.users:
+            found[pod] |= {gpu}
+        return dict(found)
+
+
+def _of_card(name: str, offset: int = 0) -> str:
+    """A card's figure is repeated for each of its slices, and its series change with the pods on them."""
+    return f"max by ({_CARD}) (DCGM_FI_DEV_{name}{f' offset {offset}s' if offset else ''})"
+
+
+def _card(labels: Mapping[str, str]) -> tuple[str, int]:
+    node, gpu = next((labels[name] for name in _NODE_LABELS if name in labels), ""), labels.get("gpu", "")
+    return node, int(gpu) if gpu.isdecimal() else -1
+
+
+async def read(prometheus: Prometheus, scrape_seconds: float, now: datetime) -> Cards:
+    power, uses = await asyncio.gather(prometheus.query(_of_card("POWER_USAGE")), prometheus.query(gpus.USE))
+    if not (power or uses):
+        return Cards()
+    users = [
+        (pod, *_card(labels), labels.get("GPU_I_PROFILE", ""), value if value >= 0 else None)
+        for labels, value in uses
+        if (pod := gpus.pod_of(labels)).name
+    ]
+    faults = await _faults(prometheus, max(math.ceil(scrape_seconds), 2), now.replace(microsecond=0))
+    return Cards(users, {_card(labels): value for labels, value in power}, faults)
+
+
+async def _faults(prometheus: Prometheus, step: int, now: datetime) -> list[Fault]:
+    """The Xid gauge keeps its value for ever, so only a change counts, and only on a card that was being watched."""
+    xid, watched = _of_card("XID_ERRORS"), _of_card("GPU_TEMP", step)
+    new_xids = f"({xid} > 0 unless {xid} == {_of_card('XID_ERRORS', step)}) and {watched}"
+    new_errors = " or ".join(f"{_of_card(name)} > {_of_card(name, step)}" for name in _MEMORY_ERRORS)
+    # Bits 0x20 and 0x40 are the thermal ones.
+    is_hot = f"floor(({' or '.join(map(_of_card, _THROTTLING))}) / 32) % 4 > bool 0"
+    seconds = round(_LASTING.total_seconds())
+    lasting = f"avg_over_time(({is_hot})[{seconds}s:{step}s]) >= 0.9 and {_of_card('GPU_TEMP', seconds)}"
+    start = now - timedelta(seconds=_LOOK_BACK.total_seconds() // step * step)
+    xids, errors, hot = await asyncio.gather(
+        prometheus.query_range(new_xids, start, now, step),
+        prometheus.query_range(new_errors, start, now, step),
+        prometheus.query(lasting),
+    )
+
+    def time_of(place: int) -> datetime:
+        """The earliest that it can have been, so that it is never later than a clearing that came after it."""
+        return start + timedelta(seconds=(place - 1) * step)
+
+    return [
+        *(Fault(*_card(labels), "it has been throttled for heat for minutes", now - _LASTING) for labels, _ in hot),
+        *(
+            Fault(*_card(labels), "an uncorrectable memory error", time_of(place))
+            for labels, values in errors
+            for place in values
+        ),
+        *(
+            Fault(*_card(labels), f"Xid {code:.0f}, {FATAL_XIDS[int(code)]}", time_of(place))
+            for labels, values in xids
+            for place, code in values.items()
+            if code in FATAL_XIDS
+        ),
+    ]

@@ -1,0 +1,120 @@
+"""Reconciling all GPUPools together: a pod that waits could be served by any of them, and must be by only one."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from pydantic import ValidationError
+
+from slicewise.api.pool import GpuPool
+from slicewise.api.schema import duration
+from slicewise.api.service import Key
+from slicewise.clients.kubernetes import GPU_POOLS, NODES, PODS
+from slicewise.controller.cache import Cache
+from slicewise.controller.measurements import Measurements
+from slicewise.controller.mig_manager import MigManager, UnusableError
+from slicewise.controller.moves import Move, Mover
+from slicewise.controller.offers import Offers
+from slicewise.controller.surveyor import Surveyor
+from slicewise.controller.writer import Writer
+from slicewise.policy.conditions import Cause
+from slicewise.policy.slicing import health, nodes, reslice, survey
+from slicewise.policy.slicing.fleet import Fate, Plan
+from slicewise.policy.slicing.pools import Pool
+from slicewise.policy.slicing.reslice import Change, Drain, Stage
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Pools:
+    cache: Cache
+    writer: Writer
+    measurements: Measurements
+    offers: Offers
+    surveyor: Surveyor
+    mover: Mover
+    manager: MigManager | None
+    """None if the chart has not given the operator the right to change nodes."""
+    _wasteful_since: dict[str, datetime] = field(default_factory=dict)
+
+    def look(self) -> list[Pool]:
+        fleet = {node["metadata"]["name"]: node for node in self.cache.all(NODES) if nodes.has_gpus(node)}
+        resources = []
+        for body in self.cache.all(GPU_POOLS):
+            try:
+                resources.append(GpuPool.model_validate(body))
+            except ValidationError as error:
+                log.warning("cannot read the GPUPool %s: %s", body["metadata"]["name"], error)
+        return Pool.all_of(resources, fleet, may_write=self.manager is not None)
+
+    def update_offers(self) -> None:
+        cuttable = {
+            name for pool in self.look() if pool.applies for name, node in pool.nodes.items() if not survey.hold(node)
+        }
+        self.offers.follow(self.cache.all(NODES), cuttable)
+
+    async def reconcile(self, now: datetime) -> None:
+        if self.manager:
+            active = {name for pool in self.look() if pool.applies for name in pool.nodes}
+            await self.mover.move(await self._carry_on(active, now) | await self._quarantine(active, now))
+        if not (pools := self.look()):
+            return
+        plans = await self.surveyor.plans(pools, now)
+        for pool in pools:
+            plan, unmet = plans[pool.name]
+            is_due = self._is_due(pool, plan, now)
+            if self.manager and is_due and (steps := pool.may_begin(plan, any(each.changes() for each in self.look()))):
+                try:
+                    await self.manager.announce(steps, self.cache.all(NODES))
+                except UnusableError as error:
+                    pool.refusal, steps = Cause("ManagerUnusable", str(error)), []
+                for step in steps:
+                    node = pool.nodes[step.node]
+                    pool.nodes[step.node] = await self.writer.change(node, reslice.begin(node, step, now))
+            await self.writer.report_pool(
+                pool.resource, pool.status(plan, unmet, self.measurements.cards.faults, now), now
+            )
+
+    def _is_due(self, pool: Pool, plan: Plan, now: datetime) -> bool:
+        """Demand is served at once. Tidying waits until it has been possible for a while, and so it is never hasty."""
+        if plan.is_tidying and (plan.steps or pool.changes()):
+            since = self._wasteful_since.setdefault(pool.name, now)
+            return not pool.changes() and now - since >= duration(pool.resource.spec.consolidate_after)
+        self._wasteful_since.pop(pool.name, None)
+        return True
+
+    async def _carry_on(self, active: Collection[str], now: datetime) -> dict[Key, Move]:
+        moves: dict[Key, Move] = {}
+        for node in self.cache.all(NODES):
+            if (change := Change.on(node)) is None:
+                continue
+            name, drain = node["metadata"]["name"], Drain()
+            if change.stage is Stage.DRAINING:
+                drain = await self.surveyor.drain(node, change)
+            if patch := reslice.advance(node, change, drain if name in active else None, now):
+                await self.writer.change(node, patch)
+            elif name in active:
+                why = f"the node {name} is being re-sliced"
+                moves |= {
+                    Key(*pod.name.split("/")): Move(why, change.moves.get(pod.name, Fate.MOVED))
+                    for pod in drain.in_the_way
+                }
+        return moves
+
+    async def _quarantine(self, active: Collection[str], now: datetime) -> dict[Key, Move]:
+        cards, closed = self.measurements.cards, {}
+        for name in active:
+            if node := self.cache.get(NODES, Key("", name)):
+                patch = health.review(node, (each for each in cards.faults if each.node == name), now)
+                closed[name] = await self.writer.change(node, patch) if patch else node
+        places = cards.places()
+        return {
+            Key.of(pod): Move(f"the node {node['metadata']['name']} is quarantined")
+            for pod in self.cache.all(PODS)
+            if (node := closed.get(pod["spec"]["nodeName"]))
+            and survey.request(pod)
+            and survey.owner(pod)
+            and health.must_leave(node, places.get(Key.of(pod), ()))
+        }

@@ -1,0 +1,49 @@
+"""The DCGM exporter's series for one node. Faults are set by annotations of the node, as in xid: "0=79"."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from slicewise.local.agent.nvidia.cards import Cards, Slot
+from slicewise.local.agent.nvidia.manager import FAULTS
+from slicewise.policy.slicing.hardware import WHOLE
+
+_IDLE_WATTS, _BUSY_WATTS = 70, 630
+_FAULT_SERIES = {"xid": "XID_ERRORS", "ecc": "ECC_DBE_VOL_TOTAL", "throttle": "CLOCKS_EVENT_REASONS"}
+
+
+class User(NamedTuple):
+    """A pod. Its process stands in for the GPU: the part of a core that it uses, and its memory."""
+
+    namespace: str
+    name: str
+    busy: float
+    memory_mib: int
+
+
+def series(node: str, cards: Cards, users: Mapping[str, User], annotations: Mapping[str, str]) -> Iterator[str]:
+    held = {slot: users[holder] for slot, holder in cards.holders.items() if holder in users}
+    for gpu in range(len(cards.layouts)):
+        slots = [slot for slot in cards.slots() if slot.gpu == gpu]
+        load = sum(held[slot].busy * cards.family.share(slot.kind) for slot in slots if slot in held)
+        of_card = {"GPU_TEMP": 35 + 40 * load, "POWER_USAGE": _IDLE_WATTS + _BUSY_WATTS * load}
+        of_card |= {"ECC_DBE_VOL_TOTAL": 0, "CLOCKS_EVENT_REASONS": 0} | _faults(gpu, annotations)
+        for slot in slots or [Slot(gpu, 0, WHOLE)]:
+            user, profile = held.get(slot), cards.family.profiles.get(slot.kind)
+            labels = {"gpu": gpu, "UUID": f"GPU-{node}-{gpu}", "device": f"nvidia{gpu}", "hostname": node}
+            labels |= {"GPU_I_PROFILE": slot.kind, "GPU_I_ID": slot.place + 1} if profile else {}
+            labels |= {"namespace": user.namespace, "pod": user.name, "container": "server"} if user else {}
+            busy, used = (user.busy, user.memory_mib) if user else (0, 0)
+            free = (profile.usable_mib if profile else cards.family.memory_mib) - used
+            own = {"FB_USED": used, "FB_FREE": free} | ({} if profile else {"GPU_UTIL": 100 * busy})
+            written = ",".join(f'{name}="{value}"' for name, value in labels.items())
+            yield f"DCGM_FI_PROF_GR_ENGINE_ACTIVE{{{written}}} {busy}\n"
+            yield from (f"DCGM_FI_DEV_{name}{{{written}}} {value}\n" for name, value in (of_card | own).items())
+
+
+def _faults(gpu: int, annotations: Mapping[str, str]) -> dict[str, int]:
+    return {
+        name: int(value)
+        for fault, name in _FAULT_SERIES.items()
+        for index, _, value in (each.partition("=") for each in annotations.get(FAULTS + fault, "").split(","))
+        if index == str(gpu) and value.isdecimal()
+    }

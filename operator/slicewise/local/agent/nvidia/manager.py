@@ -1,0 +1,96 @@
+"""MIG Manager, the device plugin and feature discovery of one node, stepped through time."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+
+import yaml
+
+from slicewise.api import names, nvidia
+from slicewise.api.schema import Json
+from slicewise.local.agent.nvidia.cards import Cards
+from slicewise.policy.slicing.hardware import WHOLE, counts_of
+
+FAULTS = f"simulate.{names.GROUP}/"
+COMPONENTS = [nvidia.DEPLOY_PREFIX + each for each in ("device-plugin", "gpu-feature-discovery", "dcgm-exporter")]
+
+_VOLUME_SECONDS, _NUDGE_SECONDS = 60, 1
+_STOP_SECONDS, _PLUGIN_SECONDS, _REBOOT_SECONDS = 1, 1, 20
+_FIELDS = {"devices", "device-filter", "mig-enabled", "mig-devices"}
+
+
+def parse(text: str) -> dict[str, list[Json]]:
+    """One fault makes the whole file useless."""
+    with suppress(yaml.YAMLError, TypeError, KeyError, AttributeError):
+        document = yaml.safe_load(text)
+        configs: dict[str, list[Json]] = document["mig-configs"]
+        entries = [entry for config in configs.values() for entry in config]
+        is_sound = all(
+            {"devices"} <= each.keys() <= _FIELDS and each["mig-enabled"] == ("mig-devices" in each) for each in entries
+        )
+        if document["version"] == "v1" and is_sound and all(configs.values()):
+            return configs
+    return {}
+
+
+class Manager:
+    def __init__(self, cards: Cards, config: str, file: str, now: float) -> None:
+        self.cards = cards
+        self._label, self._mounted, self._refresh_at = config, file, now + _VOLUME_SECONDS
+        self._job: tuple[list[Json], float] | None = None
+        self._offered, self._offer_at = counts_of(cards.layouts), math.inf
+        self._boot: str | None = None
+        self._up_at = math.inf
+
+    @property
+    def is_paused(self) -> bool:
+        return self._job is not None or self._up_at < math.inf
+
+    def nudge(self, now: float) -> None:
+        self._refresh_at = min(self._refresh_at, now + _NUDGE_SECONDS)
+
+    def offered(self) -> Counter[str]:
+        return Counter() if self.is_paused else self._offered
+
+    def step(self, labels: Mapping[str, str], annotations: Mapping[str, str], file: str, now: float) -> dict[str, str]:
+        """Returns the labels to set. It does nothing but when its label changes, and never tries again."""
+        if now >= self._refresh_at:
+            self._mounted, self._refresh_at = file, now + _VOLUME_SECONDS
+        if now >= self._offer_at:
+            self._offered, self._offer_at = counts_of(self.cards.layouts), math.inf
+        self.cards.used_by_host = {
+            int(each) for each in annotations.get(f"{FAULTS}busy", "").split(",") if each.isdecimal()
+        }
+        if (boot := annotations.get(f"{FAULTS}reboot", self._boot)) != self._boot:
+            self._boot, self._up_at = boot, now + _REBOOT_SECONDS
+        if self._up_at < math.inf:
+            return {} if now < self._up_at else self._start_up(labels, file, now)
+        if self._job:
+            is_stuck = annotations.get(f"{FAULTS}manager") == "timeout"
+            return {} if is_stuck or now < self._job[1] else self._finish(self._job[0], now)
+        if (label := labels.get(nvidia.CONFIG, "")) == self._label:
+            return {}
+        self._label = label
+        if (config := parse(self._mounted).get(label)) is None or self.cards.match(config):
+            return {nvidia.CONFIG_STATE: "success" if config else "failed"}
+        self._job = config, now + _STOP_SECONDS
+        return {nvidia.CONFIG_STATE: "pending"} | dict.fromkeys(COMPONENTS, nvidia.PAUSED)
+
+    def _finish(self, config: list[Json], now: float) -> dict[str, str]:
+        has_worked, self._job = self.cards.apply(config), None
+        # For a moment the kubelet has both the old resources and the new.
+        self._offered, self._offer_at = self._offered | counts_of(self.cards.layouts), now + _PLUGIN_SECONDS
+        return {nvidia.CONFIG_STATE: "success" if has_worked else "failed"} | dict.fromkeys(COMPONENTS, "true")
+
+    def _start_up(self, labels: Mapping[str, str], file: str, now: float) -> dict[str, str]:
+        """Slices do not outlast a reboot, and are made again from the config that the label names."""
+        self._up_at, self._mounted, self._label = math.inf, file, labels.get(nvidia.CONFIG, "")
+        held, self.cards.holders, self._offered = self.cards.holders, {}, Counter()
+        self.cards.layouts = [layout if WHOLE in layout else () for layout in self.cards.layouts]
+        if (config := parse(file).get(self._label)) is None:
+            self._offer_at = now
+            return {nvidia.CONFIG_STATE: "failed"}
+        done = self._finish(config, now)
+        self.cards.holders = held
+        return done

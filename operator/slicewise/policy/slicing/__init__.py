@@ -1,0 +1,1 @@
+"""Which GPUs there are, how they may be cut, and when."""

@@ -1,0 +1,119 @@
+"""Reading a Kubernetes node: its GPUs, and whether a pod may run on it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+
+import msgspec
+from kubernetes.utils.quantity import parse_quantity
+
+from slicewise.api import names, nvidia
+from slicewise.api.schema import Json
+from slicewise.policy.slicing.hardware import UNCUT, WHOLE, Family, Layout, counts_of, family_of, layout_of
+from slicewise.policy.slicing.packing import pack
+
+# Taints that come and go with a node's state, and say nothing of which pods belong on it.
+_PASSING_TAINTS = ("node.kubernetes.io/", names.RESLICING_TAINT)
+
+
+def labels(node: Json) -> Mapping[str, str]:
+    found: Mapping[str, str] = node["metadata"].get("labels") or {}
+    return found
+
+
+def annotations(node: Json) -> Mapping[str, str]:
+    found: Mapping[str, str] = node["metadata"].get("annotations") or {}
+    return found
+
+
+def number(node: Json, label: str) -> int:
+    text = labels(node).get(label, "")
+    return int(text) if text.isdecimal() else 0
+
+
+def family(node: Json) -> Family | None:
+    return family_of(labels(node).get(nvidia.PRODUCT, ""))
+
+
+def has_gpus(node: Json) -> bool:
+    return nvidia.PRODUCT in labels(node) or bool(allocatable(node))
+
+
+def bare_kind(node: Json) -> str:
+    """What nvidia.com/gpu stands for on this node. Under the `single` strategy, and on GKE, it is a slice."""
+    sliced = labels(node).get(nvidia.PRODUCT, "").removesuffix("-SHARED").partition("-MIG-")[2]
+    return labels(node).get(nvidia.GKE_PARTITION) or nvidia.profile_named(sliced) or WHOLE
+
+
+def kind_of(resource: str, node: Json | None) -> str:
+    if resource != nvidia.WHOLE_RESOURCE:
+        return nvidia.profile_named(resource)
+    return bare_kind(node) if node else WHOLE
+
+
+def allocatable(node: Json) -> Counter[str]:
+    offered = node.get("status", {}).get("allocatable", {})
+    return +Counter(
+        {kind_of(name, node): int(parse_quantity(offered[name])) for name in filter(nvidia.is_gpu, offered)}
+    )
+
+
+def gpus(node: Json) -> tuple[tuple[Layout, ...], bool]:
+    """Each GPU's layout, and whether that is known or only a guess from the totals.
+
+    Where it is known it comes from our own record, and so outlasts the zeros of a reboot.
+    """
+    with suppress(KeyError, ValueError):
+        by_config = msgspec.json.decode(annotations(node)[names.GPUS_ANNOTATION], type=dict[str, list[list[str]]])
+        return tuple(map(layout_of, by_config[labels(node)[nvidia.CONFIG]])), True
+    offered, count = allocatable(node), number(node, nvidia.COUNT)
+    is_mixed = bare_kind(node) == WHOLE
+    if is_mixed and not offered.keys() - {WHOLE} and labels(node).get(nvidia.CONFIG) == nvidia.ALL_DISABLED:
+        return (UNCUT,) * (count or offered[WHOLE]), True
+    whole = offered.pop(WHOLE, 0)
+    sliced = count - whole if is_mixed else 0
+    if sliced > 0 and not any(each % sliced for each in offered.values()):
+        guess = [layout_of(kind for kind, each in offered.items() for _ in range(each // sliced))] * sliced
+    else:
+        guess = pack(known, offered) if (known := family(node)) else []
+    if unplaced := offered - counts_of(guess):
+        guess.append(layout_of(unplaced.elements()))
+    return (*guess, *[()] * (sliced - len(guess)), *[UNCUT] * whole), not guess and sliced <= 0
+
+
+def selects(pod: Json, node: Json) -> bool:
+    """By the nodeSelector, required node affinity and tolerations of a pod's spec."""
+    required = pod.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    terms, fields = required.get("nodeSelectorTerms") or [{}], {"metadata.name": node["metadata"]["name"]}
+    taints = [
+        taint
+        for taint in node.get("spec", {}).get("taints") or ()
+        if taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith(_PASSING_TAINTS)
+    ]
+    return (
+        pod.get("nodeSelector", {}).items() <= labels(node).items()
+        and all(any(_tolerates(each, taint) for each in pod.get("tolerations", ())) for taint in taints)
+        and any(
+            all(_meets(each, labels(node)) for each in term.get("matchExpressions", ()))
+            and all(_meets(each, fields) for each in term.get("matchFields", ()))
+            for term in terms
+        )
+    )
+
+
+def _meets(requirement: Json, facts: Mapping[str, str]) -> bool:
+    value, values = facts.get(requirement["key"]), requirement.get("values") or []
+    match str(requirement["operator"]):
+        case "In" | "NotIn" as operator:
+            return (value in values) == (operator == "In")
+        case "Exists" | "DoesNotExist" as operator:
+            return (value is not None) == (operator == "Exists")
+        case operator:
+            with suppress(ValueError, IndexError):
+                return (int(value or "") - int(values[0])) * (1 if operator == "Gt" else -1) > 0
+            return False
+
+
+def _tolerates(toleration: Json, taint: Json) -> bool:
+    is_same = toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", "")
+    return is_same and all(toleration.get(field) in (None, "", taint[field]) for field in ("key", "effect"))

@@ -1,0 +1,166 @@
+"""Taking one node through a change of layout.
+
+All that is known of a change is in one annotation of the node, which is written together with whatever it describes.
+So any operator can carry it on, and can open what was closed, also when the pool has gone.
+
+While pods are moved, the node is closed by a taint, which leaves the cordon to its administrator. NVIDIA's own pods
+could not come back past that taint, so for the change itself a cordon takes its place.
+"""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from slicewise.api import names, nvidia
+from slicewise.api.schema import Json
+from slicewise.policy.slicing import mig_config, nodes
+from slicewise.policy.slicing.fleet import Fate, Occupant, Step
+from slicewise.policy.slicing.hardware import Layout, counts_of, describe
+
+# For the manager's copy of the ConfigMap to catch up, before the first attempt and before each further one.
+_PAUSES = [timedelta(seconds=each) for each in (3, 10, 40, 120)]
+_DRAIN_LIMIT, _NO_ROOM_LIMIT = timedelta(minutes=45), timedelta(minutes=5)
+_MANAGER_LIMIT, _CONFIRM_LIMIT = timedelta(minutes=15), timedelta(minutes=5)
+_REST = timedelta(minutes=15)
+
+
+class Stage(StrEnum):
+    DRAINING = "Draining"
+    RESLICING = "Reslicing"
+    STUCK = "Stuck"
+    RESTING = "Resting"
+
+
+class Change(msgspec.Struct, frozen=True, omit_defaults=True):
+    stage: Stage
+    since: datetime
+    gpus: tuple[Layout, ...]
+    moves: dict[str, Fate] = {}
+    config: str | None = None
+    """The node's label, as we last found or set it."""
+    attempt: int = 0
+    has_cordoned: bool = False
+    note: str = ""
+
+    @classmethod
+    def on(cls, node: Json) -> Self | None:
+        try:
+            return msgspec.json.decode(nodes.annotations(node)[names.CHANGE_ANNOTATION], type=cls)
+        except (KeyError, ValueError):
+            return None
+
+    def but(self, **changes: Any) -> Self:
+        return msgspec.structs.replace(self, **changes)
+
+
+class Drain(NamedTuple):
+    """How the emptying of a node stands."""
+
+    in_the_way: Collection[Occupant] = ()
+    lacks_room: bool = False
+    """Whether some replacement has found no place."""
+
+
+def begin(node: Json, step: Step, now: datetime) -> Json:
+    """Like all here, it returns a merge patch for the node."""
+    change = Change(Stage.DRAINING, now, step.gpus, dict(step.moves), nodes.labels(node).get(nvidia.CONFIG))
+    return _patch(node, change, is_tainted=True)
+
+
+def advance(node: Json, change: Change, drain: Drain | None, now: datetime) -> Json | None:
+    """`drain` is None if no pool wants the node changed any more. The result is None while there is nothing to do."""
+    if change.stage is Stage.RESTING:
+        return _patch(node, None) if now - change.since > _REST else None
+    if nodes.labels(node).get(nvidia.CONFIG) != change.config:
+        return _reopen(node, change, None)  # An administrator has chosen a layout.
+    if change.stage is Stage.DRAINING:
+        return _drain(node, change, drain, now) if drain else _reopen(node, change, None)
+    state = nodes.labels(node).get(nvidia.CONFIG_STATE)
+    # The state names no config, and can say `success` of an empty GPU. Only what the node offers proves anything.
+    if state == "success" and nodes.allocatable(node) == counts_of(change.gpus):
+        return _reopen(node, change, None)
+    is_cordoned = bool(node.get("spec", {}).get("unschedulable"))
+    if change.stage is Stage.STUCK:
+        return None if is_cordoned and drain else _reopen(node, change, _rest(change.note, now))
+    if change.has_cordoned and not is_cordoned:
+        return _patch(node, change.but(has_cordoned=False))  # So a cordon that comes later is not ours.
+    return _await_manager(node, change, state, now)
+
+
+def _drain(node: Json, change: Change, drain: Drain, now: datetime) -> Json | None:
+    waited = now - change.since
+    if node.get("spec", {}).get("unschedulable"):
+        return _reopen(node, change, None)
+    if stranger := next((pod for pod in drain.in_the_way if not pod.owner), None):
+        return _reopen(node, change, _rest(f"the pod {stranger.name} is in the way, and is not ours", now))
+    if drain.in_the_way and waited > (_NO_ROOM_LIMIT if drain.lacks_room else _DRAIN_LIMIT):
+        why = "its replacement found no place" if drain.lacks_room else "a disruption budget may forbid it"
+        return _reopen(node, change, _rest(f"{min(pod.name for pod in drain.in_the_way)} did not move; {why}", now))
+    if drain.in_the_way or waited < _PAUSES[0]:
+        return None
+    if nodes.gpus(node) == (change.gpus, True):
+        return _reopen(node, change, None)
+    return _request(node, change.but(has_cordoned=True, moves={}), now) | {"spec": _closing(node, is_cordoned=True)}
+
+
+def _await_manager(node: Json, change: Change, state: str | None, now: datetime) -> Json | None:
+    waited, following = now - change.since, change.attempt + 1
+    if state == "failed" and following < mig_config.ATTEMPTS:
+        return _request(node, change.but(attempt=following), now) if waited >= _PAUSES[following] else None
+    if state == "success" and not change.note:
+        return _patch(node, change.but(since=now, note="MIG Manager is done; waiting for the slices to be offered"))
+    if state == "failed":
+        why = f"MIG Manager failed {mig_config.ATTEMPTS} times; see its log, and whether a process still uses the GPU"
+    elif state == "success" and waited > _CONFIRM_LIMIT:
+        offered = describe(tuple(sorted(nodes.allocatable(node).elements())))
+        why = f"MIG Manager reports success, but the node offers {offered}"
+    elif state != "success" and waited > _MANAGER_LIMIT:
+        why = f"MIG Manager is still {state}" if state else "MIG Manager has not answered"
+    else:
+        return None
+    paused = sorted(
+        key.removeprefix(nvidia.DEPLOY_PREFIX) for key, value in nodes.labels(node).items() if nvidia.PAUSED in value
+    )
+    note = f"with the config {change.config}, {why}" + (f"; it has left paused: {', '.join(paused)}" if paused else "")
+    return _patch(node, change.but(stage=Stage.STUCK, since=now, note=note))
+
+
+def _request(node: Json, change: Change, now: datetime) -> Json:
+    """The last state is cleared in the same write, or its `success` would be taken for this one's."""
+    choices = mig_config.names_for(change.gpus)
+    config = choices[change.attempt] if choices[change.attempt] != change.config else choices[change.attempt - 1]
+    patch = _patch(node, change.but(stage=Stage.RESLICING, since=now, config=config, note=""))
+    patch["metadata"]["labels"] = {nvidia.CONFIG: config, nvidia.CONFIG_STATE: None}
+    patch["metadata"]["annotations"][names.CONFIG_ANNOTATION] = config
+    return patch
+
+
+def _rest(why: str, now: datetime) -> Change:
+    return Change(Stage.RESTING, now, (), note=why)
+
+
+def _reopen(node: Json, change: Change, after: Change | None) -> Json:
+    patch = _patch(node, after, is_tainted=False)
+    if change.has_cordoned:
+        patch["spec"]["unschedulable"] = None
+    is_ours = change.stage is not Stage.DRAINING and nodes.labels(node).get(nvidia.CONFIG) == change.config
+    if is_ours and after is None:
+        patch["metadata"]["annotations"][names.GPUS_ANNOTATION] = msgspec.json.encode(
+            {change.config: change.gpus}
+        ).decode()
+    return patch
+
+
+def _closing(node: Json, *, is_tainted: bool = False, is_cordoned: bool = False) -> Json:
+    taints = [each for each in node.get("spec", {}).get("taints") or () if each["key"] != names.RESLICING_TAINT]
+    taints += [{"key": names.RESLICING_TAINT, "effect": "NoSchedule"}] if is_tainted else []
+    return {"taints": taints} | ({"unschedulable": True} if is_cordoned else {})
+
+
+def _patch(node: Json, change: Change | None, *, is_tainted: bool | None = None) -> Json:
+    record = {names.CHANGE_ANNOTATION: change and msgspec.json.encode(change).decode()}
+    spec = {} if is_tainted is None else {"spec": _closing(node, is_tainted=is_tainted)}
+    return {"metadata": {"annotations": record}, **spec}

@@ -1,0 +1,185 @@
+"""From Kubernetes' nodes and pods to what the planner is given."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+from kubernetes.utils.quantity import parse_quantity
+
+from slicewise.api import names, nvidia
+from slicewise.api.pods import condition, is_leaving
+from slicewise.api.schema import Json
+from slicewise.api.service import Key
+from slicewise.api.status import Revision
+from slicewise.policy.slicing import health, nodes, offers
+from slicewise.policy.slicing.fleet import Node, Occupant, Want
+from slicewise.policy.slicing.hardware import WHOLE, counts_of
+from slicewise.policy.slicing.reslice import Change, Stage
+
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+# With these, pods stay pending on a node that has both slices and whole GPUs.
+_DRIVERS_THAT_CANNOT_MIX = ("570.124.06", "570.133.20", "570.148.08", "570.158.01")
+
+
+class Hold(NamedTuple):
+    """Why a node is not to be changed."""
+
+    state: str
+    reason: str
+
+
+def hold(node: Json) -> Hold | None:
+    """Whatever lasts. A change in progress is no such thing."""
+    labels, config = nodes.labels(node), nodes.labels(node).get(nvidia.CONFIG)
+    handed_over = nodes.annotations(node).get(names.CONFIG_ANNOTATION, nvidia.ALL_DISABLED)
+    if health.is_quarantined(node):
+        return Hold(
+            "Quarantined", f"to clear it: kubectl label node {node['metadata']['name']} {names.QUARANTINE_LABEL}-"
+        )
+    if nodes.family(node) is None:
+        why = f"{labels.get(nvidia.PRODUCT, 'its GPU')} is not a card that is known to have MIG"
+    elif labels.get(nvidia.SHARING, "none") != "none" or labels[nvidia.PRODUCT].endswith("-SHARED"):
+        why = "its GPUs are shared by time-slicing or MPS"
+    elif labels.get(nvidia.STRATEGY) != "mixed":
+        why = "re-slicing needs NVIDIA's `mixed` strategy"
+    elif config is None:
+        why = "it has no MIG Manager"
+    elif config != handed_over:
+        why = f"{config} is an administrator's layout; to hand it over, annotate it {names.CONFIG_ANNOTATION}={config}"
+    else:
+        return None
+    return Hold("LeftAlone", why)
+
+
+def interruption(node: Json) -> Hold | None:
+    """Whatever passes."""
+    if change := Change.on(node):
+        return Hold(
+            change.stage, change.note or ("moving replicas away" if change.moves else "waiting for MIG Manager")
+        )
+    if node.get("spec", {}).get("unschedulable"):
+        return Hold("LeftAlone", "it is cordoned")
+    if is_unsettled(node):
+        return Hold("Unsettled", "it is not ready, or does not offer what its layout has")
+    return None
+
+
+def is_unsettled(node: Json) -> bool:
+    is_busy = nodes.labels(node).get(nvidia.CONFIG_STATE) in ("pending", "rebooting")
+    is_ready = condition(node, "Ready").get("status") == "True"
+    return is_busy or not is_ready or nodes.allocatable(node) != counts_of(nodes.gpus(node)[0])
+
+
+def request(pod: Json) -> tuple[str, int] | None:
+    """Its GPU resource, and how many."""
+    asked = Counter[str]()
+    for container in pod["spec"].get("containers", ()):
+        limits = container.get("resources", {}).get("limits", {})
+        asked.update({name: int(parse_quantity(limits[name])) for name in filter(nvidia.is_gpu, limits)})
+    return next(iter((+asked).most_common(1)), None)
+
+
+def owner(pod: Json) -> str | None:
+    """A pod that merely wears our labels is not ours: nothing would replace it."""
+    metadata = pod["metadata"]
+    labels, parents = metadata.get("labels") or {}, metadata.get("ownerReferences") or ()
+    revision = labels.get(names.REVISION_LABEL)
+    is_ours = any(each["kind"] == "ReplicaSet" and each["name"].startswith(f"{revision}-") for each in parents)
+    return (
+        f"{metadata['namespace']}/{revision}"
+        if is_ours and labels.get(names.MANAGED_BY_LABEL) == names.MANAGER
+        else None
+    )
+
+
+@dataclass
+class Survey:
+    bodies: Mapping[str, Json]
+    occupants: dict[str, list[Occupant]] = field(default_factory=lambda: defaultdict(list))
+    """By node, with pods that are shutting down, which still hold their GPUs."""
+    leaving: set[str] = field(default_factory=set)
+    waiting: dict[Want, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """The revision of each of our pods that has found no place."""
+    _allowed: dict[str, frozenset[str] | None] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, fleet: Iterable[Json], pods: Iterable[Json], places: Mapping[Key, frozenset[int]]) -> Self:
+        survey = cls({node["metadata"]["name"]: node for node in fleet})
+        for pod in pods:
+            asked, node, key = request(pod), pod["spec"].get("nodeName"), Key.of(pod)
+            if asked is None or pod.get("status", {}).get("phase") in ("Succeeded", "Failed"):
+                continue
+            want = survey.want(pod["spec"], *asked)
+            if node:
+                survey.occupants[node].append(Occupant(str(key), want, owner(pod), places.get(key, frozenset())))
+                survey.leaving |= {str(key)} if is_leaving(pod) else set()
+            elif (revision := owner(pod)) and condition(pod, "PodScheduled").get("reason") == "Unschedulable":
+                survey.waiting[want].append(revision)
+        return survey
+
+    def want(self, spec: Json, resource: str, count: int) -> Want:
+        rules = repr([spec.get(part) for part in ("nodeSelector", "affinity", "tolerations")])
+        if rules not in self._allowed:
+            self._allowed[rules] = frozenset(name for name, node in self.bodies.items() if nodes.selects(spec, node))
+        allowed = self._allowed[rules]
+        home = self.bodies.get(spec.get("nodeName") or min(allowed or [""]))
+        kind, may_preempt = nodes.kind_of(resource, home), spec.get("preemptionPolicy") != "Never"
+        return Want(kind, count if kind == WHOLE else 1, spec.get("priority") or 0, allowed, may_preempt)
+
+    def node(self, name: str) -> Node:
+        """As it is."""
+        body = self.bodies[name]
+        gpus, is_exact = nodes.gpus(body)
+        may_mix = nodes.labels(body).get(nvidia.DRIVER) not in _DRIVERS_THAT_CANNOT_MIX
+        # A place that does not fit the layout is from some other numbering of the GPUs.
+        pods = [
+            pod
+            if all(gpu < len(gpus) and pod.want.kind in gpus[gpu] for gpu in pod.gpus)
+            else pod._replace(gpus=frozenset())
+            for pod in self.occupants[name]
+        ]
+        return Node(name, nodes.family(body), gpus, pods, is_exact=is_exact, may_mix=may_mix)
+
+    def in_the_way(self, name: str, change: Change) -> list[Occupant]:
+        node = self.node(name)
+        if len(node.gpus) != len(change.gpus):
+            return list(node.pods)
+        return list({*node.in_the_way(change.gpus), *(pod for pod in node.pods if pod.name in change.moves)})
+
+    def outlook(self, changeable: Collection[str], lost: Collection[str] = ()) -> Sequence[Node]:
+        """The nodes that can take pods, as they will be once what is under way is done."""
+        found = []
+        for name, body in self.bodies.items():
+            node, change = self.node(name), Change.on(body)
+            gone = set(self.leaving)
+            if change and change.stage in (Stage.DRAINING, Stage.RESLICING):
+                gone |= {pod.name for pod in self.in_the_way(name, change)} if change.stage is Stage.DRAINING else set()
+                node = replace(node, gpus=change.gpus, is_exact=True)
+            elif name in lost or body.get("spec", {}).get("unschedulable") or health.is_quarantined(body):
+                continue
+            is_changeable = name in changeable and not (hold(body) or interruption(body))
+            found.append(
+                replace(node, pods=[pod for pod in node.pods if pod.name not in gone], is_changeable=is_changeable)
+            )
+        return found
+
+    def wants(self) -> Counter[Want]:
+        return Counter({want: len(revisions) for want, revisions in self.waiting.items()})
+
+    def sleepers(self, services: Iterable[Json]) -> Counter[Want]:
+        """A service that is asleep needs a slice to wake on."""
+        listed = [each for body in services for each in body.get("status", {}).get("revisions", [])]
+        asleep = [Revision.model_validate(each) for each in listed if not each["replicas"] and each["hasServed"]]
+        return Counter(
+            self.want(offers.placement(each.template.get("pod", {}), device), device.resource, device.count)
+            for each in asleep
+            if (device := each.device)
+        )
+
+    def explain(self, want: Want, count: int) -> str:
+        """Of demand that cannot be met."""
+        families = {nodes.family(body) for name, body in self.bodies.items() if want.accepts(name)}
+        is_possible = want.kind == WHOLE or any(family and want.kind in family.profiles for family in families)
+        why = "no GPU can be freed for it" if is_possible and families else "no GPU that it may use can be cut so"
+        return f"{count} x {want} for {', '.join(sorted(set(self.waiting[want]))[:5])}: {why}"

@@ -1,0 +1,253 @@
+"""The operator's pools, on simulated GPU nodes behind a stand-in for Kubernetes, with a clock that can be hurried."""
+
+import copy
+import json
+from collections import Counter
+from datetime import timedelta
+from itertools import count
+from types import SimpleNamespace
+
+import yaml
+
+from slicewise.api import names, nvidia
+from slicewise.api.service import Key
+from slicewise.clients.kubernetes import CONFIG_MAPS, GPU_POOLS, INFERENCE_SERVICES, NODES, PODS, ApiError, Kind
+from slicewise.controller.cache import Cache
+from slicewise.controller.measurements.hardware import Cards as Seen
+from slicewise.controller.mig_manager import MigManager
+from slicewise.controller.moves import Mover
+from slicewise.controller.offers import Offers
+from slicewise.controller.pools import Pools
+from slicewise.controller.surveyor import Surveyor
+from slicewise.controller.writer import Writer
+from slicewise.local.agent import nodes as local
+from slicewise.local.agent.nvidia.cards import Cards
+from slicewise.local.agent.nvidia.manager import Manager
+from slicewise.policy.slicing import mig_config, nodes, offers, survey
+from slicewise.policy.slicing.hardware import UNCUT, WHOLE
+from tests.support.manifests import pool
+from tests.support.world import START
+
+SEVEN = ("1g.10gb",) * 7
+CONFIG_MAP = Key("gpu-operator", "config")
+NETWORK = SimpleNamespace(host="127.0.0.1", kubelet_port=0)
+
+
+def merged(body, patch):
+    if not isinstance(patch, dict):
+        return patch
+    both = (body or {}) | {key: merged((body or {}).get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in both.items() if value is not None}
+
+
+class Api:
+    def __init__(self):
+        self.objects, self.events, self.evicted, self.protected, self.writes = {}, [], [], set(), 0
+        self._versions = count(1)
+
+    def put(self, kind, body):
+        path = kind.path(*Key.of(body))
+        self.objects[path] = (
+            kind,
+            merged(body, {"metadata": {"uid": path, "resourceVersion": str(next(self._versions))}}),
+        )
+        return self.objects[path][1]
+
+    def edit(self, kind, key, patch):
+        before = self.objects[kind.path(*key)][1]
+        return before if merged(before, patch) == before else self.put(kind, merged(before, patch))
+
+    def all(self, kind):
+        return [body for each, body in self.objects.values() if each == kind]
+
+    async def get(self, kind, key):
+        return self.objects.get(kind.path(*key), (None, None))[1]
+
+    async def find(self, kind, namespace="", keep=None, **selectors):
+        if "labelSelector" in selectors:  # MIG Manager's pod, which here has no volume to hasten.
+            return []
+        node = selectors["fieldSelector"].partition("spec.nodeName=")[2]
+        return [pod for pod in filter(keep, self.all(kind)) if node in ("", pod["spec"].get("nodeName"))]
+
+    async def merge(self, path, patch):
+        kind, body = self.objects[path]
+        if patch["metadata"].get("resourceVersion") not in (None, body["metadata"]["resourceVersion"]):
+            raise ApiError(409, "conflict")
+        self.writes += 1
+        return self.put(kind, merged(body, json.loads(json.dumps(patch))))
+
+    async def replace(self, body, subresource):
+        self.writes += 1
+        return self.put(Kind.of(body), body)
+
+    async def create(self, event):
+        self.events.append(event["reason"])
+
+    async def evict(self, pod):
+        if survey.owner(pod) in self.protected:
+            raise ApiError(429, "it would violate the disruption budget")
+        self.evicted.append(pod["metadata"]["name"])
+        self.edit(PODS, Key.of(pod), {"metadata": {"deletionTimestamp": "now"}})
+
+
+class Site:
+    """Each node is given as its GPUs' layouts."""
+
+    def __init__(self, *fleet, has_dcgm=True, may_write=True, **spec):
+        self.api, self.seconds, self.services, self.faults = Api(), 0, {}, []
+        self.has_dcgm, self._may_write, self._numbers, self.fewest_ready = has_dcgm, may_write, count(), {}
+        made = [
+            local.Node(f"n{place}", "zone", gpus, nvidia.ALL_DISABLED if set(gpus) == {UNCUT} else f"given-{place}")
+            for place, gpus in enumerate(fleet)
+        ]
+        configs = {each.config: mig_config.entry(each.gpus) for each in made}
+        configs["all-3g.40gb"] = [{"devices": "all", "mig-enabled": True, "mig-devices": {"3g.40gb": 2}}]
+        file = yaml.safe_dump({"version": "v1", "mig-configs": configs})
+        self.api.put(CONFIG_MAPS, {"metadata": CONFIG_MAP._asdict(), "data": {nvidia.CONFIG_KEY: file}})
+        self.managers = {
+            each.name: Manager(Cards(local.FAMILY, list(each.gpus)), each.config, file, 0) for each in made
+        }
+        for each in made:
+            self.api.put(NODES, each.manifest())
+        self.add_pool(**{"mode": "Apply", "consolidate": False} | spec)
+        self.restart_operator()
+
+    def add_pool(self, name="p", **spec):
+        created = {"creationTimestamp": self.now.isoformat(), "generation": 1}
+        self.api.put(GPU_POOLS, merged(pool(name, **spec), {"metadata": created}))
+
+    def restart_operator(self):
+        self.cache, self._measurements = Cache(lambda *_: None), SimpleNamespace(cards=Seen())
+        writer, manager = Writer(self.api, self.cache), MigManager(self.api, CONFIG_MAP) if self._may_write else None
+        helpers = Offers(), Surveyor(self.api, self.cache, self._measurements), Mover(self.api, self.cache, writer)
+        self._pools = Pools(self.cache, writer, self._measurements, *helpers, manager)
+
+    def want(self, name, kind, replicas=1, *, devices=1, priority=0, is_ours=True):
+        resource = nvidia.WHOLE_RESOURCE if kind == WHOLE else nvidia.slice_resource(kind)
+        spec = {"containers": [{"resources": {"limits": {resource: str(devices)}}}], "priority": priority}
+        self.services[name] = replicas, spec | offers.placement({}, None), is_ours
+        status = {"revisions": [{"name": name, "replicas": replicas, "hasServed": False}]}
+        self.api.put(INFERENCE_SERVICES, {"metadata": {"name": name, "namespace": "team"}, "status": status})
+        self.fewest_ready.pop(name, None)
+        return self
+
+    async def run(self, seconds, until=lambda: False):
+        """Returns whether it was ended by the condition."""
+        for _ in range(0, seconds, 5):
+            self.seconds += 5
+            self._run_nodes()
+            self._run_pods()
+            self._show_operator()
+            await self._pools.reconcile(self.now)
+            if until():
+                return True
+        return False
+
+    async def settle(self):
+        assert await self.run(3600, lambda: self.is_served and not self.closed), self.status
+        self.fewest_ready = {name: self.fewest_ready.get(name, self.ready(name)) for name in self.services}
+        return self
+
+    @property
+    def now(self):
+        return START + timedelta(seconds=self.seconds)
+
+    @property
+    def is_served(self):
+        return all(self.ready(name) == len(self.pods(name)) == each[0] for name, each in self.services.items())
+
+    @property
+    def closed(self):
+        def is_closed(spec):
+            return spec.get("unschedulable") or any(each["key"] == names.RESLICING_TAINT for each in spec["taints"])
+
+        return [node["metadata"]["name"] for node in self.api.all(NODES) if is_closed(node["spec"])]
+
+    @property
+    def status(self):
+        return self.api.all(GPU_POOLS)[0]["status"]
+
+    @property
+    def configs(self):
+        return yaml.safe_load(self.api.all(CONFIG_MAPS)[0]["data"][nvidia.CONFIG_KEY])["mig-configs"]
+
+    def layouts(self, node="n0"):
+        return self.managers[node].cards.layouts
+
+    def node(self, name="n0"):
+        return self.api.objects[NODES.path(name=name)][1]
+
+    def edit_node(self, name="n0", spec=None, **metadata):
+        self.api.edit(NODES, Key("", name), {"metadata": metadata, "spec": spec or {}})
+
+    def pods(self, service):
+        return [pod for pod in self.api.all(PODS) if pod["metadata"]["labels"][names.SERVICE_LABEL] == service]
+
+    def ready(self, service):
+        return sum(pod["status"].get("phase") == "Running" for pod in self.pods(service))
+
+    def _run_nodes(self):
+        file = self.api.all(CONFIG_MAPS)[0]["data"][nvidia.CONFIG_KEY]
+        for name, manager in self.managers.items():
+            node = self.node(name)
+            self.edit_node(name, labels=manager.step(nodes.labels(node), nodes.annotations(node), file, self.seconds))
+            offered = dict.fromkeys(nodes.allocatable(node), 0) | dict(manager.offered())
+            status = local.status(offered, NETWORK, "") | {"conditions": [{"type": "Ready", "status": "True"}]}
+            self.api.edit(NODES, Key("", name), {"status": status})
+
+    def _run_pods(self):
+        """A step each: ending, starting, being placed, being made."""
+        for pod in self.api.all(PODS):
+            if "deletionTimestamp" in pod["metadata"]:
+                self._delete(pod)
+            elif pod["spec"].get("nodeName"):
+                status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+                self.api.edit(PODS, Key.of(pod), {"status": status})
+        for name, (replicas, spec, is_ours) in self.services.items():
+            pods = sorted(self.pods(name), key=lambda pod: "phase" not in pod["status"])
+            wanted = replicas + sum(names.MOVE_ANNOTATION in pod["metadata"].get("annotations", {}) for pod in pods)
+            for pod in pods[wanted:]:
+                self._delete(pod)
+            for _ in range(wanted - len(pods)):
+                labels = {names.SERVICE_LABEL: name, names.REVISION_LABEL: name, names.MANAGED_BY_LABEL: names.MANAGER}
+                parents = [{"kind": "ReplicaSet" if is_ours else "Job", "name": f"{name}-1"}]
+                metadata = {"name": f"{name}-{next(self._numbers)}", "namespace": "team", "labels": labels}
+                self.api.put(
+                    PODS,
+                    {"metadata": metadata | {"ownerReferences": parents}, "spec": copy.deepcopy(spec), "status": {}},
+                )
+            if name in self.fewest_ready:
+                self.fewest_ready[name] = min(self.fewest_ready[name], self.ready(name))
+        for pod in sorted(self.api.all(PODS), key=lambda pod: -pod["spec"]["priority"]):
+            if "nodeName" not in pod["spec"]:
+                self._schedule(pod)
+
+    def _schedule(self, pod):
+        resource, devices = survey.request(pod)
+        kind, patch = nodes.kind_of(resource, None), {"status": {"conditions": [_UNSCHEDULABLE]}}
+        for name, manager in self.managers.items():
+            used = Counter(slot.kind for slot in manager.cards.holders)
+            has_room = nodes.allocatable(self.node(name))[kind] - used[kind] >= devices
+            if has_room and name not in self.closed and nodes.selects(pod["spec"], self.node(name)):
+                assert manager.cards.grant(pod["metadata"]["name"], kind, devices), "sent to a slice that has gone"
+                patch = {"spec": {"nodeName": name}, "status": {"conditions": []}}
+                break
+        self.api.edit(PODS, Key.of(pod), patch)
+
+    def _delete(self, pod):
+        del self.api.objects[PODS.path(*Key.of(pod))]
+        for manager in self.managers.values():
+            manager.cards.release(pod["metadata"]["name"])
+
+    def _show_operator(self):
+        for kind in (NODES, PODS, GPU_POOLS, INFERENCE_SERVICES):
+            self.cache.finish_listing(kind, self.cache.begin_listing(kind), self.api.all(kind))
+        users = [
+            (Key("team", pod), name, slot.gpu, slot.kind, 0.5)
+            for name, manager in self.managers.items()
+            for slot, pod in manager.cards.holders.items()
+        ]
+        self._measurements.cards = Seen(users if self.has_dcgm else (), faults=self.faults)
+
+
+_UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}

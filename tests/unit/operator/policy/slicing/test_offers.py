@@ -1,0 +1,63 @@
+import pytest
+
+from slicewise.api import nvidia
+from slicewise.api.template import Gpu
+from slicewise.policy.slicing import nodes
+from slicewise.policy.slicing.offers import device_for, offered, placement
+from tests.support.fleet import A100, GKE, GKE_WHOLE, L4, MIXED, SINGLE, WHOLE_H100
+from tests.support.world import World
+
+FLEET = [MIXED, SINGLE, GKE, L4, WHOLE_H100]
+
+
+def outcome(gpu, fleet, cuttable=()):
+    """The resource that is asked for, and the nodes on which the scheduler could grant it."""
+    device = device_for(Gpu.model_validate(gpu), offered(fleet, cuttable))
+    having = [node for node in fleet if device.resource in node["status"]["allocatable"]]
+    return device.resource, [node["metadata"]["name"] for node in having if nodes.selects(placement({}, device), node)]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "fleet", "resource", "chosen"),
+    [
+        ({"profile": "1g.10gb"}, FLEET, "mig-1g.10gb", ["mixed"]),
+        ({"profile": "2g.20gb"}, [SINGLE, L4, WHOLE_H100], "gpu", ["single"]),
+        ({"profile": "1g.5gb"}, FLEET, "gpu", ["gke"]),
+        ({"profile": "2g.10gb"}, [GKE_WHOLE], "gpu", []),
+        ({"profile": "7g.80gb"}, [MIXED], "mig-7g.80gb", []),
+        ({"count": 1}, FLEET, "gpu", ["l4", "whole"]),
+        ({"memory": "4Gi"}, FLEET, "gpu", ["gke"]),
+        ({"memory": "9984Mi"}, [MIXED], "mig-1g.10gb", ["mixed"]),
+        ({"memory": "9984Mi"}, [MIXED, A100], "mig-1g.20gb", ["mixed"]),
+        ({"memory": "10Gi"}, [MIXED], "mig-1g.20gb", ["mixed"]),
+        ({"memory": "8Gi"}, [L4], "gpu", ["l4"]),
+        ({"memory": "50Gi"}, FLEET, "gpu", ["whole"]),
+        ({"memory": "500Gi"}, FLEET, "gpu", []),
+    ],
+)
+def test_a_request_reaches_the_right_nodes_under_every_strategy(gpu, fleet, resource, chosen):
+    assert outcome(gpu, fleet) == (f"nvidia.com/{resource}", chosen)
+
+
+def test_a_slice_that_a_pool_could_cut_is_preferred_to_a_whole_gpu():
+    assert outcome({"memory": "30Gi"}, [WHOLE_H100], ["whole"])[0] == "nvidia.com/mig-3g.40gb"
+
+
+def test_the_users_own_affinity_still_holds_in_each_of_its_terms():
+    terms = [
+        {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [each]}]} for each in ("l4", "single")
+    ]
+    pod = {
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+    }
+    spec = placement(pod, device_for(Gpu(count=1), offered(FLEET)))
+    assert [node["metadata"]["name"] for node in FLEET if nodes.selects(spec, node)] == ["l4"]
+
+
+def test_a_running_revision_keeps_its_request_and_a_stranded_one_follows_the_cluster():
+    world = World(offered([SINGLE]), gpu={"profile": "2g.20gb"})
+    world.see(offers=offered([MIXED]))
+    assert world.stable.device.resource == nvidia.WHOLE_RESOURCE
+    name = world.stable.name
+    world.set_pods(world.stable, 0)
+    assert (world.stable.name, world.stable.device.resource) == (name, "nvidia.com/mig-2g.20gb")

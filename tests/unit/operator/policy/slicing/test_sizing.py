@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+from slicewise.policy.observed import Evidence, Load, Measured, Problem, Severity, Work, Workload
+from slicewise.policy.slicing.offers import offered
+from tests.support.fleet import WHOLE_H100
+from tests.support.world import World, traffic
+
+OFFERS = offered([WHOLE_H100], ["whole"])
+USABLE = {offer.kind: offer.usable_mib for offer in OFFERS}
+
+
+class Sized(World):
+    """A model whose speed grows with its slice's compute, up to a point."""
+
+    def __init__(self, seconds=0.01, memory=2000, scales_to=7, has_sample=True, **spec):
+        self.model, self.kinds, self.verdict = (seconds, memory, scales_to, has_sample), [], traffic(1000)
+        super().__init__(OFFERS, gpu={"profile": "auto"}, **spec)
+
+    def seconds(self, revision):
+        kind = revision.device.kind
+        return self.model[0] / min(int(kind[0]) if kind[0].isdigit() else 7, self.model[2])
+
+    def start_pods(self):
+        _, memory, _, has_sample = self.model
+        workloads = {}
+        for each in self.status.revisions:
+            timings = (self.seconds(each), 1 / self.seconds(each)) if has_sample else (None, None)
+            fits = Workload(each.replicas, each.replicas, placed=each.replicas, measured=Measured(*timings, memory))
+            fails = Workload(1, 0, Problem("ServerFailed", "too large", Severity.PASSING), placed=1, lacks_mib=0)
+            workloads[each.name] = fits if memory <= USABLE[each.device.kind] else fails
+        self.see(workloads=workloads)
+
+    def run(self, minutes, rate=5):
+        for _ in range(minutes * 2):
+            served = {each: rate * share.percent / 100 for each, share in enumerate(self.status.revisions)}
+            work = {
+                each.name: Work(served[place], *[served[place] * self.seconds(each)] * 2)
+                for place, each in enumerate(self.status.revisions)
+            }
+            load = Load(1, rate, arrivals=rate, burst_rate=rate, revisions=work)
+            evidence = Evidence(traffic(9000, seconds=0.01), self.verdict)
+            self.observed = replace(self.observed, load=load, evidence=evidence)
+            self.tick(30)
+            self.start_pods()
+            self.kinds += [self.stable.device.kind] if self.kinds[-1:] != [self.stable.device.kind] else []
+        return self
+
+    @property
+    def measured(self):
+        return [each.kind for each in self.status.sizing.measurements]
+
+
+def test_a_small_quick_model_stays_on_the_smallest_slice_and_nothing_else_is_tried():
+    world = Sized(slo={"latency": "200ms"}).run(60)
+    assert (world.kinds, world.measured, world.wrote) == (["1g.10gb"], ["1g.10gb"], False)
+    assert world.status.sizing.measurements[0].wire() == {
+        "kind": "1g.10gb",
+        "seconds": 0.01,
+        "rate": 100,
+        "memoryMib": 2000,
+    }
+
+
+def test_a_model_that_does_not_fit_steps_up_past_slices_with_no_more_memory():
+    world = Sized(memory=30_000).run(10)
+    assert (world.stable.device.kind, world.measured) == ("3g.40gb", ["1g.10gb", "1g.20gb", "3g.40gb"])
+    assert (world.condition("Ready"), "ran out of memory" in world.status.sizing.reason) == (("True", "Serving"), True)
+
+
+def test_the_size_of_the_weights_spares_the_steps_between():
+    world = Sized(memory=70_000)
+    world.see(workloads={world.stable.name: Workload(1, 0, placed=1, lacks_mib=60_000)})
+    assert world.status.sizing.kind == "7g.80gb"
+
+
+def test_running_out_of_memory_in_service_steps_up_through_a_rollout():
+    world = Sized().run(2)
+    world.see(workloads={world.stable.name: replace(world.observed.stable(world.status), lacks_mib=0)})
+    assert (world.stable.device.kind, world.canary.device.kind) == ("1g.10gb", "1g.20gb")
+    assert world.run(600).kinds == ["1g.10gb", "1g.20gb"]
+
+
+def test_the_least_slice_within_the_objective_is_found_by_probes_and_kept_through_a_daily_cycle():
+    world = Sized(seconds=0.3, slo={"latency": "200ms"})
+    for rate in (1, 5, 1, 0.1, 5, 1):
+        world.run(240, rate)
+    assert world.kinds == ["1g.10gb", "3g.40gb"]
+    assert "3g.40gb takes 100 ms" in world.status.sizing.reason
+    assert [each.verdict for each in world.status.history] == ["StepPassed", "StepPassed", "Promoted"]
+
+
+def test_a_larger_slice_that_is_measured_to_be_no_quicker_is_not_taken():
+    world = Sized(seconds=0.3, scales_to=1, slo={"latency": "200ms"}).run(120, 1)
+    assert (world.kinds, len(world.measured) > 1, world.status.sizing.probe) == (["1g.10gb"], True, None)
+    assert world.condition("Reconciling")[0] == "False"
+
+
+def test_a_load_beyond_the_most_replicas_gets_larger_ones():
+    assert Sized(scaling={"maxReplicas": 2}).run(60, 280).kinds == ["1g.10gb", "2g.20gb"]
+
+
+def test_a_lighter_model_moves_down_though_the_smaller_slice_is_slower():
+    world = Sized(memory=30_000, slo={"latency": "200ms"}).run(5)
+    world.model, world.verdict = (0.01, 2000, 7, True), traffic(1000, seconds=0.01)
+    world.push("distilled")
+    world.run(10).verdict = traffic(1000, seconds=0.03)
+    assert world.stable.device.kind == "3g.40gb"
+    assert world.run(60).stable.device.kind == "1g.10gb"
+
+
+def test_a_change_that_fails_its_gates_is_taken_back_without_stalling_and_not_tried_again():
+    world = Sized(scaling={"maxReplicas": 2})
+    world.verdict = traffic(failed=1000)
+    world.run(120, 350)
+    assert (world.kinds, world.condition("Stalled")[0], world.reasons.count("RolledBack")) == (["1g.10gb"], "False", 1)
+
+
+def test_a_model_with_no_sample_request_is_tried_on_real_ones():
+    assert Sized(seconds=0.3, has_sample=False, slo={"latency": "200ms"}).run(60, 1).kinds[-1] == "2g.20gb"
