@@ -9,7 +9,7 @@ from rich.text import Text
 from slicewise.policy.slicing.fleet import Node
 from slicewise.policy.slicing.hardware import UNCUT, Family, Layout, describe
 
-_WIDTH = 64
+_WIDTH = 72
 _COLOURS = {"1": "cyan", "2": "green", "3": "yellow", "4": "magenta", "7": "blue"}
 
 
@@ -18,7 +18,7 @@ def of_packing(family: Family, layouts: Sequence[Layout]) -> RenderableType:
     for layout, alike in groupby(layouts):
         last = first + len(list(alike)) - 1
         numbers = [f"{first} to {last}"] if last - first > 3 else map(str, range(first, last + 1))
-        lines += [Text.assemble(f"  GPU {each:<9} ", _bar(family, layout)) for each in numbers]
+        lines += [Text.assemble(f"GPU {each:<3} ", _bar(family, layout)) for each in numbers]
         first = last + 1
     return Group(*lines)
 
@@ -37,8 +37,8 @@ def of_cluster(
         facts += [] if node.is_exact else ["which GPU has which slice is a guess"]
         lines.append(Text.assemble((node.name, "bold"), "  ", ("; ".join(filter(None, facts)), "dim")))
         for gpu, (old, new) in enumerate(zip_longest(node.gpus, after[node.name], fillvalue=())):
-            lines.append(Text.assemble(f"  GPU {gpu:<2} now   ", _bar(node.family, old)))
-            lines += [Text.assemble("         after ", _bar(node.family, new))] if new != old else []
+            lines.append(Text.assemble(f" GPU {gpu:<2} ", _bar(node.family, old)))
+            lines += [Text.assemble("  after ", _bar(node.family, new))] if new != old else []
         lines += [Text(f"  {pod} is {fate}") for pod, fate in moves[node.name].items()]
     is_same = all(tuple(after[node.name]) == node.gpus for node in nodes)
     purpose = "No pod is waiting; this would free GPUs." if is_tidying else "This would serve pods that are waiting."

@@ -7,6 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from slicewise.api.device import Device
 from slicewise.api.experiment import ExperimentStatus
 from slicewise.api.progress import RolloutStatus
 from slicewise.api.service import InferenceService
@@ -33,9 +34,11 @@ def _parts(service: InferenceService) -> Iterator[RenderableType]:
     if status.url:
         yield Text(f"{status.url}/v2/models/{service.metadata.name}", style="dim")
     if status.revisions:
-        yield _table(("Revision", "Role", "Traffic", "Ready", "Model"), map(_revision, status.revisions))
+        yield _table(("Revision", "Role", "Traffic", "Ready", "GPU", "Model"), map(_revision, status.revisions))
     if status.scaling:
         yield Text(f"Replicas: {status.scaling.replicas}, {status.scaling.reason}")
+    if status.sizing:
+        yield Text(f"GPU: {status.sizing.kind}; {status.sizing.reason}")
     if status.rollout and not status.rollout.phase.is_final:
         yield from _rollout(status.rollout)
     if status.experiment:
@@ -53,8 +56,13 @@ def _revision(revision: Revision) -> Sequence[str]:
         f"{revision.role} {revision.variant or ''}".strip(),
         f"{revision.mirror_percent}% mirrored" if revision.mirror_percent else f"{revision.percent}%",
         f"{revision.ready_replicas}/{revision.replicas}",
+        _device(revision.device),
         revision.template["model"]["uri"],
     )
+
+
+def _device(device: Device | None) -> str:
+    return "none" if device is None else device.kind if device.count == 1 else f"{device.count} {device.kind}"
 
 
 def _rollout(rollout: RolloutStatus) -> Iterator[RenderableType]:

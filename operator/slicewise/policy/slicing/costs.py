@@ -76,15 +76,17 @@ class Costs:
 
     def clearly_better(self, sizes: Sequence[Size]) -> Size | None:
         if not self.speeds:  # It has no sample request, so a larger size can be tried only with real ones.
-            larger = [size for size in sizes if size.share > self.current.share]
+            larger = [size for size in sizes if size.compute > self.current.compute]
             return larger[0] if larger and self._cost(self.current)[:2] != (0, 0) else None
         return min(
             (size for size in sizes if size.kind in self.speeds and self._wins(size)), key=self._cost, default=None
         )
 
-    def worth_measuring(self, sizes: Sequence[Size]) -> Size | None:
+    def worth_measuring(self, sizes: Sequence[Size], best: Size | None) -> Size | None:
+        """One that could beat both the current size and the `best` of those that have been tried."""
         untried = [size for size in sizes if self.speeds and size.kind not in self.speeds and self._wins(size)]
-        return min(untried, key=self._cost, default=None)
+        hope = min(untried, key=self._cost, default=None)
+        return None if hope and best and self._cost(best) <= self._cost(hope) else hope
 
     def compare(self, better: Size) -> str:
         def describe(size: Size) -> str:

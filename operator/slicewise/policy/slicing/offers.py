@@ -64,6 +64,10 @@ class Size(NamedTuple):
     usable_mib: float
     share: float
 
+    @property
+    def compute(self) -> float:
+        return math.inf if self.kind == WHOLE else int(self.kind[0])
+
 
 def sizes(offers: Sequence[Offer]) -> list[Size]:
     """The plain profiles by usable memory, and then a whole GPU. Of namesakes, a pod may get the smallest."""

@@ -20,6 +20,7 @@ from slicewise.policy.slicing.hardware import WHOLE
 from slicewise.policy.slicing.offers import Size, sizes
 
 _MEMORY_HEADROOM = 1.1
+_UNMEASURED = "until it has been measured under traffic"
 _PATIENCE = timedelta(minutes=15)
 _PROBE_WAIT = timedelta(minutes=10)
 _REST = timedelta(hours=6)
@@ -33,7 +34,7 @@ def review(service: InferenceService, observed: Observed, now: datetime) -> Sizi
     if last is None or last.subject != subject:
         stable = service.status.revision(Role.STABLE)
         if stable and stable.has_served and stable.device:
-            return Sizing(subject=subject, kind=stable.device.kind, reason="as its predecessor, until it is measured")
+            return Sizing(subject=subject, kind=stable.device.kind, reason=f"as its predecessor, {_UNMEASURED}")
         last = Sizing(subject=subject, kind="", reason="")
     return _Review(service, observed, ladder, last, now).decide()
 
@@ -76,9 +77,7 @@ class _Review:
                 or self.observed.workload(revision_name(self.service, kind)).placed
             ):
                 return self
-            return self._take(
-                fitting[0].kind if fitting else WHOLE, "the smallest that it may fit, until it is measured"
-            )
+            return self._take(fitting[0].kind if fitting else WHOLE, f"the smallest that it may fit, {_UNMEASURED}")
         if self.state.probe or (self.state.resting_until and self.now < self.state.resting_until):
             return self._with(better=None, better_since=None)
         return self._improve(Costs.of(self.service, stable, self.observed.advice, self.state.measurements, self.ladder))
@@ -86,20 +85,17 @@ class _Review:
     def _improve(self, costs: Costs | None) -> Self:
         if costs is None:
             return self
-        if better := costs.clearly_better(self.fitting):
-            since = self.state.better_since if self.state.better == better.kind else None
-            if since and self.now - since >= (timedelta() if costs.is_failing else _PATIENCE):
-                return self._take(better.kind, costs.compare(better))
-            return self._with(better=better.kind, better_since=since or self.now)
-        calm = self._with(better=None, better_since=None)
-        if promising := costs.worth_measuring(self.fitting):
+        better, calm = costs.clearly_better(self.fitting), self._with(better=None, better_since=None)
+        if promising := costs.worth_measuring(self.fitting, better):
             return calm._with(probe=Probe(kind=promising.kind, since=self.now))
-        is_explained = self.state.reason.startswith(self.state.kind)
-        return (
-            calm
-            if is_explained
-            else calm._with(reason=f"{self.state.kind} is the least that serves; {self.state.reason}")
-        )
+        if better is None:
+            return (
+                calm._with(reason="no other size would clearly do better") if _UNMEASURED in self.state.reason else calm
+            )
+        since = self.state.better_since if self.state.better == better.kind else None
+        if since and self.now - since >= (timedelta() if costs.is_failing else _PATIENCE):
+            return self._take(better.kind, costs.compare(better))
+        return self._with(better=better.kind, better_since=since or self.now)
 
     def _follow_rollout(self, stable: Revision) -> Self:
         """A change that we began ourselves is taken back if it fails, so that it never leaves the service stalled."""

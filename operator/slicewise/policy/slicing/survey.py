@@ -55,9 +55,8 @@ def hold(node: Json) -> Hold | None:
 def interruption(node: Json) -> Hold | None:
     """Whatever passes."""
     if change := Change.on(node):
-        return Hold(
-            change.stage, change.note or ("moving replicas away" if change.moves else "waiting for MIG Manager")
-        )
+        doing = "waiting for MIG Manager" if change.stage is Stage.RESLICING else "emptying the GPUs that are to change"
+        return Hold(change.stage, change.note or doing)
     if node.get("spec", {}).get("unschedulable"):
         return Hold("LeftAlone", "it is cordoned")
     if is_unsettled(node):

@@ -20,7 +20,7 @@ def test_slices_are_packed_and_nothing_more_is_cut(product):
 
 def test_each_gpu_is_drawn_to_scale():
     result = plan("--gpu", "NVIDIA-A30", "--want", "2g.12gb", "--want", "1g.6gb")
-    assert f"[{'2g.12gb':^30}][{'1g.6gb':^14}]{'.' * 16}" in result.stdout
+    assert f"[{'2g.12gb':^34}][{'1g.6gb':^16}]{'.' * 18}" in result.stdout
 
 
 def test_what_does_not_fit_is_named():

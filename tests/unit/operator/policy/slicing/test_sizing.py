@@ -96,7 +96,7 @@ def test_a_larger_slice_that_is_measured_to_be_no_quicker_is_not_taken():
 
 
 def test_a_load_beyond_the_most_replicas_gets_larger_ones():
-    assert Sized(scaling={"maxReplicas": 2}).run(60, 280).kinds == ["1g.10gb", "2g.20gb"]
+    assert Sized(scaling={"maxReplicas": 2}).run(60, 350).kinds == ["1g.10gb", "2g.20gb"]
 
 
 def test_a_lighter_model_moves_down_though_the_smaller_slice_is_slower():
