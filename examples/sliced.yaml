@@ -1,4 +1,4 @@
-# `large` wants a slice that the local cluster lacks, until pool.yaml cuts it. `measured` finds its own.
+# The local cluster lacks this slice, until pool.yaml cuts it.
 apiVersion: slicewise.dev/v1alpha1
 kind: InferenceService
 metadata:
@@ -8,15 +8,3 @@ spec:
     uri: hf://distilbert/distilbert-base-uncased-finetuned-sst-2-english
   gpu:
     profile: 4g.40gb
----
-apiVersion: slicewise.dev/v1alpha1
-kind: InferenceService
-metadata:
-  name: measured
-spec:
-  model:
-    uri: hf://sentence-transformers/all-MiniLM-L6-v2
-  gpu:
-    profile: auto
-  slo:
-    latency: 200ms

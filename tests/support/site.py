@@ -159,7 +159,7 @@ class Site:
     @property
     def closed(self):
         def is_closed(spec):
-            return spec.get("unschedulable") or any(each["key"] == names.RESLICING_TAINT for each in spec["taints"])
+            return spec.get("unschedulable") or any(each["key"] == names.RESLICING_MARK for each in spec["taints"])
 
         return [node["metadata"]["name"] for node in self.api.all(NODES) if is_closed(node["spec"])]
 

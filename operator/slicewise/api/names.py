@@ -22,7 +22,8 @@ HEALTH_ANNOTATION = f"{GROUP}/health"
 CONFIG_ANNOTATION = f"{GROUP}/mig-config"
 GPUS_ANNOTATION = f"{GROUP}/gpus"
 CHANGE_ANNOTATION = f"{GROUP}/reslice"
-RESLICING_TAINT = f"{GROUP}/reslicing"
+# Both a taint and, for pods that tolerate everything, a label.
+RESLICING_MARK = f"{GROUP}/reslicing"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 
 MODEL_COMPONENT = "model"

@@ -90,7 +90,7 @@ async def _plan_cluster(remote: Remote, output: Output) -> None:
     """As if every node were in a pool that applies. Only the operator knows from DCGM which pod is on which GPU."""
     from slicewise.cli import drawing
     from slicewise.clients.kubernetes import INFERENCE_SERVICES, NODES, PODS
-    from slicewise.policy.slicing import nodes, survey
+    from slicewise.policy.slicing import holds, nodes, survey
     from slicewise.policy.slicing.consolidation import consolidate
     from slicewise.policy.slicing.planner import plan as serve
 
@@ -108,7 +108,7 @@ async def _plan_cluster(remote: Remote, output: Output) -> None:
     held = {
         name: hold.reason
         for name, body in found.bodies.items()
-        if (hold := survey.hold(body) or survey.interruption(body))
+        if (hold := holds.hold(body) or holds.interruption(body))
     }
     if output is Output.JSON:
         listed = [

@@ -9,6 +9,7 @@ from slicewise.api.service import Key
 from slicewise.clients.kubernetes import CONFIG_MAPS, PODS, ApiError, Kubernetes
 from slicewise.policy.slicing import mig_config, nodes
 from slicewise.policy.slicing.fleet import Step
+from slicewise.policy.slicing.hardware import Layout
 from slicewise.policy.slicing.reslice import Change
 
 
@@ -22,11 +23,14 @@ class MigManager:
     config_map: Key
 
     async def announce(self, steps: Sequence[Step], fleet: Iterable[Json]) -> None:
-        layouts, in_use = [step.gpus for step in steps], set()
+        """It also puts back what a node would be rebuilt from after a reboot, if someone has removed that."""
+        layouts, in_use, restored = [step.gpus for step in steps], set(), dict[str, Sequence[Layout]]()
         for node in fleet:
-            in_use.add(nodes.labels(node).get(nvidia.CONFIG, ""))
+            in_use.add(config := nodes.labels(node).get(nvidia.CONFIG, ""))
+            gpus, is_exact = nodes.gpus(node)
+            restored |= {config: gpus} if is_exact and config in mig_config.names_for(gpus) else {}
             layouts += [change.gpus] if (change := Change.on(node)) and change.gpus else []
-        wanted = {name: gpus for gpus in layouts for name in mig_config.names_for(gpus)}
+        wanted = restored | {name: gpus for gpus in layouts for name in mig_config.names_for(gpus)}
         try:
             if (stored := await self.kubernetes.get(CONFIG_MAPS, self.config_map)) is None:
                 raise ValueError("it does not exist")

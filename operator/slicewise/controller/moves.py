@@ -42,13 +42,15 @@ class Mover:
                 )
         for revision, pods in revisions.items():
             if going := sorted((pod for pod in pods if Key.of(pod) in moves), key=Key.of):
-                await self._evict_spare(going, sum(map(is_serving, pods)), self._wanted(revision, going[0]), moves)
+                await self._evict_spare(going, pods, self._wanted(revision, going[0]), moves)
 
-    async def _evict_spare(self, going: list[Json], ready: int, wanted: int, moves: Mapping[Key, Move]) -> None:
+    async def _evict_spare(self, going: list[Json], pods: list[Json], wanted: int, moves: Mapping[Key, Move]) -> None:
+        """A pod that is not ready may yet recover, so it goes only if its replacement at least has a place."""
+        ready, placed = sum(map(is_serving, pods)), sum(bool(pod["spec"]["nodeName"]) for pod in pods)
         for pod in going:
             fewest = {Fate.MOVED: wanted, Fate.PAUSED: 1, Fate.PREEMPTED: 0}[moves[Key.of(pod)].fate]
-            if ready > fewest or not is_serving(pod):
-                ready -= is_serving(pod)
+            if (ready if is_serving(pod) else placed) > fewest:
+                ready, placed = ready - is_serving(pod), placed - 1
                 await self._evict(pod, moves[Key.of(pod)].why)
 
     def _wanted(self, revision: Key, pod: Json) -> int:

@@ -1,9 +1,9 @@
 """Reconciling all GPUPools together: a pod that waits could be served by any of them, and must be by only one."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from pydantic import ValidationError
 
@@ -19,12 +19,14 @@ from slicewise.controller.offers import Offers
 from slicewise.controller.surveyor import Surveyor
 from slicewise.controller.writer import Writer
 from slicewise.policy.conditions import Cause
-from slicewise.policy.slicing import health, nodes, reslice, survey
-from slicewise.policy.slicing.fleet import Fate, Plan
+from slicewise.policy.slicing import health, holds, nodes, reslice, survey
+from slicewise.policy.slicing.fleet import Fate, Plan, Step
 from slicewise.policy.slicing.pools import Pool
 from slicewise.policy.slicing.reslice import Change, Drain, Stage
 
 log = logging.getLogger(__name__)
+
+_CHECK = timedelta(minutes=1)
 
 
 @dataclass
@@ -38,6 +40,9 @@ class Pools:
     manager: MigManager | None
     """None if the chart has not given the operator the right to change nodes."""
     _wasteful_since: dict[str, datetime] = field(default_factory=dict)
+    _has_demand: bool = False
+    _checked: tuple[datetime | None, str | None] = None, None
+    """When MIG Manager's ConfigMap was last looked at, and what was wrong with it."""
 
     def look(self) -> list[Pool]:
         fleet = {node["metadata"]["name"]: node for node in self.cache.all(NODES) if nodes.has_gpus(node)}
@@ -51,7 +56,7 @@ class Pools:
 
     def update_offers(self) -> None:
         cuttable = {
-            name for pool in self.look() if pool.applies for name, node in pool.nodes.items() if not survey.hold(node)
+            name for pool in self.look() if pool.applies for name, node in pool.nodes.items() if not holds.hold(node)
         }
         self.offers.follow(self.cache.all(NODES), cuttable)
 
@@ -62,20 +67,36 @@ class Pools:
         if not (pools := self.look()):
             return
         plans = await self.surveyor.plans(pools, now)
+        self._has_demand = any(
+            plan.steps and not plan.is_tidying for plan, _ in (plans[each.name] for each in pools if each.applies)
+        )
         for pool in pools:
             plan, unmet = plans[pool.name]
-            is_due = self._is_due(pool, plan, now)
-            if self.manager and is_due and (steps := pool.may_begin(plan, any(each.changes() for each in self.look()))):
-                try:
-                    await self.manager.announce(steps, self.cache.all(NODES))
-                except UnusableError as error:
-                    pool.refusal, steps = Cause("ManagerUnusable", str(error)), []
-                for step in steps:
-                    node = pool.nodes[step.node]
-                    pool.nodes[step.node] = await self.writer.change(node, reslice.begin(node, step, now))
+            are_others_busy = any(each.changes() and not each.is_stuck for each in pools)
+            await self._begin(
+                pool, pool.may_begin(plan, are_others_busy) if self._is_due(pool, plan, now) else [], plan, now
+            )
             await self.writer.report_pool(
                 pool.resource, pool.status(plan, unmet, self.measurements.cards.faults, now), now
             )
+
+    async def _begin(self, pool: Pool, steps: Sequence[Step], plan: Plan, now: datetime) -> None:
+        if not (self.manager and pool.applies):
+            return
+        checked, fault = self._checked
+        if steps or checked is None or now - checked >= _CHECK:
+            try:
+                await self.manager.announce(steps, self.cache.all(NODES))
+                fault = None
+            except UnusableError as error:
+                fault = str(error)
+            self._checked = now, fault
+        if fault:
+            pool.refusal = Cause("ManagerUnusable", fault)
+            return
+        for step in steps:
+            patch = reslice.begin(pool.nodes[step.node], step, pool.name, now, is_tidying=plan.is_tidying)
+            pool.nodes[step.node] = await self.writer.change(pool.nodes[step.node], patch)
 
     def _is_due(self, pool: Pool, plan: Plan, now: datetime) -> bool:
         """Demand is served at once. Tidying waits until it has been possible for a while, and so it is never hasty."""
@@ -93,7 +114,8 @@ class Pools:
             name, drain = node["metadata"]["name"], Drain()
             if change.stage is Stage.DRAINING:
                 drain = await self.surveyor.drain(node, change)
-            if patch := reslice.advance(node, change, drain if name in active else None, now):
+            gives_way = change.is_tidying and change.stage is Stage.DRAINING and self._has_demand
+            if patch := reslice.advance(node, change, drain if name in active and not gives_way else None, now):
                 await self.writer.change(node, patch)
             elif name in active:
                 why = f"the node {name} is being re-sliced"
@@ -107,7 +129,7 @@ class Pools:
         cards, closed = self.measurements.cards, {}
         for name in active:
             if node := self.cache.get(NODES, Key("", name)):
-                patch = health.review(node, (each for each in cards.faults if each.node == name), now)
+                patch = health.review(node, [each for each in cards.faults if each.node == name], now)
                 closed[name] = await self.writer.change(node, patch) if patch else node
         places = cards.places()
         return {

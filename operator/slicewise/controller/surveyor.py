@@ -13,7 +13,7 @@ from slicewise.api.schema import Json
 from slicewise.clients.kubernetes import INFERENCE_SERVICES, NODES, PODS, Kubernetes
 from slicewise.controller.cache import Cache
 from slicewise.controller.measurements import Measurements
-from slicewise.policy.slicing import nodes, survey
+from slicewise.policy.slicing import holds, nodes, survey
 from slicewise.policy.slicing.consolidation import consolidate
 from slicewise.policy.slicing.fleet import Plan, Want
 from slicewise.policy.slicing.planner import plan
@@ -46,7 +46,7 @@ class Surveyor:
 
     async def plans(self, pools: Sequence[Pool], now: datetime) -> Plans:
         fleet, places = list(filter(nodes.has_gpus, self._cache.all(NODES))), self._measurements.cards.places()
-        unsettled = [node["metadata"]["name"] for node in fleet if survey.is_unsettled(node) and not Change.on(node)]
+        unsettled = [node["metadata"]["name"] for node in fleet if holds.is_unsettled(node) and not Change.on(node)]
         self._unsettled = {name: self._unsettled.get(name, now) for name in unsettled}
         facts = (
             [(pool.name, pool.resource.spec, pool.applies) for pool in pools],
@@ -75,13 +75,17 @@ def _is_waiting(pod: Json) -> bool:
 
 def _plans(found: Survey, pools: Sequence[Pool], lost: Collection[str], sleepers: Counter[Want]) -> Plans:
     """A pool that only reports is planned as if it too applied, with those that do."""
-    applying, wants, plans = {name for pool in pools if pool.applies for name in pool.nodes}, found.wants(), {}
+    applying, wants, plans = (
+        {name for pool in pools if pool.applies and not pool.is_stuck for name in pool.nodes},
+        found.wants(),
+        {},
+    )
     shared = plan(found.outlook(applying, lost), wants) if wants else Plan()
     for pool in pools:
         own = plan(found.outlook(applying | pool.nodes.keys(), lost), wants) if wants and not pool.applies else shared
         unmet = [found.explain(want, count) for want, count in own.unmet.items() if any(map(want.accepts, pool.nodes))]
-        # What no layout can serve must not keep the rest of the cluster untidy for ever.
-        if not own.steps and own.unmet == wants and pool.resource.spec.consolidate:
-            own = consolidate(found.outlook(pool.nodes, lost), sleepers)
+        if not own.steps and pool.resource.spec.consolidate:
+            rested = {name for name, node in pool.nodes.items() if not Change.on(node)}
+            own = consolidate(found.outlook(rested, lost), sleepers + wants)
         plans[pool.name] = own, unmet
     return plans

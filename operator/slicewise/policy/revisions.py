@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import partial
 
 from slicewise.api.experiment import Variant
 from slicewise.api.rollout import Rollout
@@ -10,7 +11,7 @@ from slicewise.api.service import InferenceService
 from slicewise.api.status import Draining, Revision, Role
 from slicewise.api.template import Template
 from slicewise.policy import rollout
-from slicewise.policy.observed import Observed, Unknown
+from slicewise.policy.observed import Observed, Severity, Unknown
 from slicewise.policy.rollout import room
 from slicewise.policy.rollout.track import Track
 from slicewise.policy.scaling.decision import is_far
@@ -78,18 +79,25 @@ def _wanted(
         tracing_endpoint=observed.tracing_endpoint,
         template=template.wire(),
     )
-    if template.gpu is None or (
-        revision.device and (observed.workload(name).placed or matching(revision.device, observed.offers))
-    ):
+    pods = observed.workload(name)
+    is_stranded = not pods.placed and pods.problem is not None and pods.problem.severity is Severity.LASTING
+    if template.gpu is None or (revision.device and not is_stranded):
         return revision
-    # It is new, or has no pod that could be lost and asks in a way that this cluster does not answer.
     sizing, stable = service.status.sizing, service.status.revision(Role.STABLE)
     size = size or (stable.device.kind if stable and stable.device else sizing.kind if sizing else None)
-    device = device_for(
-        template.gpu, observed.offers, size, sizing.least_memory_mib if sizing and template.gpu.is_auto else 0
+    choose = partial(
+        device_for,
+        template.gpu,
+        chosen=size,
+        least_mib=sizing.least_memory_mib if sizing and template.gpu.is_auto else 0,
     )
-    is_better = revision.device is None or bool(matching(device, observed.offers))
-    return revision.model_copy(update={"device": device}) if is_better else revision
+    if revision.device is None:
+        return revision.model_copy(update={"device": choose(observed.offers)})
+    # It has waited long, and has no pod to lose. So it takes what exists, and failing that what could be cut.
+    for offers in ([offer for offer in observed.offers if offer.exists or not offer.kind], observed.offers):
+        if matching(device := choose(offers), offers):
+            return revision.model_copy(update={"device": device})
+    return revision
 
 
 def _variant(service: InferenceService, variant: Variant, replicas: int, observed: Observed) -> list[Revision]:

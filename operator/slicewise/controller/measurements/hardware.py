@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from slicewise.api.service import Key
 from slicewise.clients.prometheus import Prometheus
 from slicewise.controller.measurements import gpus
-from slicewise.policy.slicing.health import FATAL_XIDS, Fault
+from slicewise.policy.slicing.health import FATAL_XIDS, HEAT, Fault
 
 # Exporters and Prometheus setups name the node in one of three ways.
 _NODE_LABELS = "node", "hostname", "Hostname"
@@ -78,7 +78,7 @@ async def _faults(prometheus: Prometheus, step: int, now: datetime) -> list[Faul
         return start + timedelta(seconds=(place - 1) * step)
 
     return [
-        *(Fault(*_card(labels), "it has been throttled for heat for minutes", now - _LASTING) for labels, _ in hot),
+        *(Fault(*_card(labels), HEAT, now - _LASTING) for labels, _ in hot),
         *(
             Fault(*_card(labels), "an uncorrectable memory error", time_of(place))
             for labels, values in errors

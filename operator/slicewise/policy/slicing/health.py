@@ -5,7 +5,7 @@ sick GPU are moved. Whoever removes the label has cleared the quarantine, and on
 """
 
 from collections.abc import Collection, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 
 import msgspec
@@ -26,6 +26,9 @@ FATAL_XIDS = {
     120: "an error of its system processor",
     140: "an unrecovered memory error",
 }
+HEAT = "it has been throttled for heat for minutes"
+# Heat may be the room's, and then every node has it. That must not close them all for good.
+_COOLING = timedelta(hours=1)
 
 
 class Fault(NamedTuple):
@@ -38,6 +41,7 @@ class Fault(NamedTuple):
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     faults: dict[int, str] = {}
     cleared: datetime | None = None
+    since: datetime | None = None
 
     @classmethod
     def on(cls, node: Json) -> Self:
@@ -48,7 +52,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def with_news(self, faults: Iterable[Fault]) -> "Record":
         new = {each.gpu: each.what for each in faults if self.cleared is None or each.began > self.cleared}
-        return Record(new | self.faults, self.cleared)
+        return Record(new | self.faults, self.cleared, self.since)
 
     def describe(self) -> list[str]:
         return [f"GPU {gpu}: {what}" for gpu, what in sorted(self.faults.items())]
@@ -58,13 +62,17 @@ def is_quarantined(node: Json) -> bool:
     return names.QUARANTINE_LABEL in nodes.labels(node)
 
 
-def review(node: Json, faults: Iterable[Fault], now: datetime) -> Json | None:
+def review(node: Json, faults: Collection[Fault], now: datetime) -> Json | None:
     """A merge patch for the node, if it needs one."""
     before = Record.on(node)
-    after = Record(cleared=now) if before.faults and not is_quarantined(node) else before.with_news(faults)
+    has_cooled = set(before.faults.values()) == {HEAT} and not faults and now - (before.since or now) > _COOLING
+    after = (
+        Record(cleared=now) if has_cooled or (before.faults and not is_quarantined(node)) else before.with_news(faults)
+    )
     if after == before:
         return None
-    labels = {names.QUARANTINE_LABEL: "true"} if after.faults else {}
+    after = Record(after.faults, after.cleared, now if after.faults else None)
+    labels = {names.QUARANTINE_LABEL: "true" if after.faults else None}
     annotations = {names.HEALTH_ANNOTATION: msgspec.json.encode(after).decode()}
     return {"metadata": {"labels": labels, "annotations": annotations}}
 

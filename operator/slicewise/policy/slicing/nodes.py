@@ -13,7 +13,7 @@ from slicewise.policy.slicing.hardware import UNCUT, WHOLE, Family, Layout, coun
 from slicewise.policy.slicing.packing import pack
 
 # Taints that come and go with a node's state, and say nothing of which pods belong on it.
-_PASSING_TAINTS = ("node.kubernetes.io/", names.RESLICING_TAINT)
+_PASSING_TAINTS = ("node.kubernetes.io/", names.RESLICING_MARK)
 
 
 def labels(node: Json) -> Mapping[str, str]:
@@ -36,7 +36,8 @@ def family(node: Json) -> Family | None:
 
 
 def has_gpus(node: Json) -> bool:
-    return nvidia.PRODUCT in labels(node) or bool(allocatable(node))
+    """During a change, feature discovery is stopped too, and its labels may go with it."""
+    return nvidia.PRODUCT in labels(node) or bool(allocatable(node)) or names.CHANGE_ANNOTATION in annotations(node)
 
 
 def bare_kind(node: Json) -> str:
@@ -85,6 +86,7 @@ def selects(pod: Json, node: Json) -> bool:
     """By the nodeSelector, required node affinity and tolerations of a pod's spec."""
     required = pod.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution", {})
     terms, fields = required.get("nodeSelectorTerms") or [{}], {"metadata.name": node["metadata"]["name"]}
+    facts = {key: value for key, value in labels(node).items() if key != names.RESLICING_MARK}
     taints = [
         taint
         for taint in node.get("spec", {}).get("taints") or ()
@@ -94,7 +96,7 @@ def selects(pod: Json, node: Json) -> bool:
         pod.get("nodeSelector", {}).items() <= labels(node).items()
         and all(any(_tolerates(each, taint) for each in pod.get("tolerations", ())) for taint in taints)
         and any(
-            all(_meets(each, labels(node)) for each in term.get("matchExpressions", ()))
+            all(_meets(each, facts) for each in term.get("matchExpressions", ()))
             and all(_meets(each, fields) for each in term.get("matchFields", ()))
             for term in terms
         )

@@ -11,7 +11,8 @@ from slicewise.api.device import Device
 from slicewise.api.schema import Json
 from slicewise.api.template import Gpu
 from slicewise.policy.slicing import nodes
-from slicewise.policy.slicing.hardware import WHOLE, namesakes, share_of
+from slicewise.policy.slicing.hardware import WHOLE, counts_of, namesakes, share_of
+from slicewise.policy.slicing.reslice import Change
 
 
 class Offer(NamedTuple):
@@ -55,6 +56,15 @@ def _of_node(node: Json, is_cuttable: bool) -> Iterator[Offer]:
     if is_cuttable and family:
         yield offer(WHOLE, len(nodes.gpus(node)[0]), exists=False)
         yield from (offer(kind, 1, exists=False) for kind in family.profiles)
+    if change := Change.on(node):
+        yield from (offer(kind, count, exists=False) for kind, count in counts_of(change.gpus).items())
+    # The rest are no offers. They tell how slices would be named here, if there were any.
+    if family and labels.get(nvidia.STRATEGY) == "single":
+        product = labels[nvidia.PRODUCT].partition("-MIG-")[0]
+        sliced = (f"{product}-MIG-{kind.replace('+', '.')}" for kind in family.profiles)
+        yield from (
+            Offer("", nvidia.WHOLE_RESOURCE, (nvidia.PRODUCT, each), None, 1, 0, exists=False) for each in sliced
+        )
     if nvidia.GKE_POOL in labels and nvidia.STRATEGY not in labels:
         yield Offer("", nvidia.WHOLE_RESOURCE, (nvidia.GKE_PARTITION, ""), None, 1, 0, exists=False)
 
@@ -95,7 +105,7 @@ def device_for(gpu: Gpu, offers: Sequence[Offer], chosen: str | None = None, lea
         return _whole(gpu.count or 1, least_mib, offers)
     kind = str(kind)
     first = next((offer for offer in offers if offer.kind == kind), None) or next(
-        (each for each in offers if not each.kind), None
+        (each for each in offers if each.label == (nvidia.GKE_PARTITION, "")), None
     )
     if first is None or first.label is None:
         return Device(kind=kind, resource=nvidia.slice_resource(kind))
@@ -137,7 +147,8 @@ def matching(device: Device, offers: Iterable[Offer]) -> list[Offer]:
 
 def placement(pod: Json, device: Device | None) -> Json:
     """The nodeSelector, affinity and tolerations of a GPU pod, from those that the user wrote."""
-    ours = [{"key": names.QUARANTINE_LABEL, "operator": "DoesNotExist"}, *(device.node_requirements if device else ())]
+    ours = [{"key": key, "operator": "DoesNotExist"} for key in (names.QUARANTINE_LABEL, names.RESLICING_MARK)]
+    ours += device.node_requirements if device else []
     affinity = pod.get("affinity") or {}
     on_nodes, when = affinity.get("nodeAffinity") or {}, "requiredDuringSchedulingIgnoredDuringExecution"
     terms = [

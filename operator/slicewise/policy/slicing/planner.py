@@ -21,9 +21,11 @@ def plan(nodes: Collection[Node], wants: Mapping[Want, int]) -> Plan:
             later = Counter({want: count for want, count in wants.items() if want.priority < priority})
             cut(board, left, board.nodes, later.elements())
             left = _house(board, left)
-        for node, gpus in _candidates(board) if left else ():
-            if any(_could_serve(board.nodes[node], want, gpus) for want in left):
-                left = _make_room(board, node, gpus, left)
+        lowest = min((pod.want.priority for pods in board.pods.values() for pod in pods), default=priority)
+        for may_preempt in (False, True) if lowest < priority else (False,):
+            for node, gpus in _candidates(board) if left else ():
+                if any(_could_serve(board.nodes[node], want, gpus) for want in left):
+                    left = _make_room(board, node, gpus, left, may_preempt=may_preempt)
         unmet += left
     return Plan(board.steps(), unmet)
 
@@ -57,7 +59,9 @@ def _could_serve(node: Node, want: Want, gpus: Iterable[int] | None) -> bool:
     return node.family is not None and want.kind in node.family.profiles and want.accepts(node.name)
 
 
-def _make_room(board: Board, node: str, chosen: frozenset[int] | None, wants: Counter[Want]) -> Counter[Want]:
+def _make_room(
+    board: Board, node: str, chosen: frozenset[int] | None, wants: Counter[Want], *, may_preempt: bool
+) -> Counter[Want]:
     """Empties those GPUs and cuts them anew, if that serves any of the wants. Returns those that are left."""
     mark, everything = board.mark(), frozenset(range(len(board.gpus[node])))
     gpus = (everything if chosen is None else chosen) - board.idle.get(node, frozenset())
@@ -66,11 +70,11 @@ def _make_room(board: Board, node: str, chosen: frozenset[int] | None, wants: Co
         cut(board, Counter(pod.want for pod in stranded), (other for other in list(board.idle) if other != node))
         fates, paused = dict.fromkeys((pod.name for pod in lifted), Fate.MOVED), Counter[Want]()
         for pod in (pod for pod in stranded if not board.rehouse(pod, [node])):
-            if board.pause(pod) and not _outranks(wants, pod.want):
+            if may_preempt and _outranks(wants, pod.want):
+                fates[pod.name] = Fate.PREEMPTED
+            elif board.pause(pod):
                 fates[pod.name] = Fate.PAUSED
                 paused[pod.want] += 1
-            elif _outranks(wants, pod.want):
-                fates[pod.name] = Fate.PREEMPTED
             else:
                 break
         else:

@@ -9,10 +9,18 @@ from slicewise.api.pool import GpuPool, NodeStatus, PoolStatus
 from slicewise.api.schema import Json
 from slicewise.api.status import ConditionType
 from slicewise.policy.conditions import Cause, with_times
-from slicewise.policy.slicing import health, nodes, survey
+from slicewise.policy.slicing import health, holds, nodes
 from slicewise.policy.slicing.fleet import Plan, Step
 from slicewise.policy.slicing.hardware import describe
 from slicewise.policy.slicing.reslice import Change, Stage
+
+
+def _is_member(node: Json, pool: GpuPool) -> bool:
+    """A node that is being changed may lack the very labels that it was chosen by."""
+    change = Change.on(node)
+    if change and change.stage is not Stage.RESTING and nodes.family(node) is None:
+        return change.pool == pool.metadata.name
+    return pool.spec.node_selector.items() <= nodes.labels(node).items()
 
 
 @dataclass
@@ -34,8 +42,7 @@ class Pool:
         """Of two that overlap, the older keeps its nodes and the newer gets none."""
         pools, taken = [], dict[str, str]()
         for resource in sorted(resources, key=lambda each: (str(each.metadata.creation_timestamp), each.metadata.name)):
-            selector = resource.spec.node_selector.items()
-            pool = cls(resource, {name: node for name, node in fleet.items() if selector <= nodes.labels(node).items()})
+            pool = cls(resource, {name: node for name, node in fleet.items() if _is_member(node, resource)})
             if shared := sorted(pool.nodes.keys() & taken):
                 why = f"the node {shared[0]} is in the pool {taken[shared[0]]} already"
                 pool = cls(resource, refusal=Cause("Overlapping", why))
@@ -46,6 +53,10 @@ class Pool:
             pools.append(pool)
         return pools
 
+    @property
+    def is_stuck(self) -> bool:
+        return any(change.stage is Stage.STUCK for change in self.changes().values())
+
     def changes(self) -> dict[str, Change]:
         found = ((name, Change.on(node)) for name, node in sorted(self.nodes.items()))
         return {name: change for name, change in found if change and change.stage is not Stage.RESTING}
@@ -53,7 +64,7 @@ class Pool:
     def may_begin(self, plan: Plan, are_others_busy: bool) -> list[Step]:
         """A step that moves pods counts on all before it, and so waits until it is the first and nothing is closed."""
         changes = self.changes()
-        if not self.applies or any(change.stage is Stage.STUCK for change in changes.values()):
+        if not self.applies or self.is_stuck:
             return []
         ready, seen = [], set[str]()
         for step in plan.steps:
@@ -94,7 +105,7 @@ class Pool:
     def _node_status(self, name: str, plan: Plan, faults: Collection[health.Fault]) -> NodeStatus:
         node, steps = self.nodes[name], [step for step in plan.steps if step.node == name]
         change = Change.on(node)
-        held = survey.interruption(node) if change else survey.hold(node) or survey.interruption(node)
+        held = holds.interruption(node) if change and change.gpus else holds.hold(node) or holds.interruption(node)
         target = change.gpus if change and change.gpus else steps[-1].gpus if steps else None
         moved = len(change.moves) if change else sum(len(step.moves) for step in steps)
         return NodeStatus(

@@ -22,9 +22,9 @@ from slicewise.policy.slicing.hardware import Layout, counts_of, describe
 
 # For the manager's copy of the ConfigMap to catch up, before the first attempt and before each further one.
 _PAUSES = [timedelta(seconds=each) for each in (3, 10, 40, 120)]
-_DRAIN_LIMIT, _NO_ROOM_LIMIT = timedelta(minutes=45), timedelta(minutes=5)
+_DRAIN_LIMIT, _TIDYING_LIMIT, _NO_ROOM_LIMIT = timedelta(minutes=45), timedelta(minutes=15), timedelta(minutes=5)
 _MANAGER_LIMIT, _CONFIRM_LIMIT = timedelta(minutes=15), timedelta(minutes=5)
-_REST = timedelta(minutes=15)
+_REST, _REST_FROM_TIDYING = timedelta(minutes=15), timedelta(hours=6)
 
 
 class Stage(StrEnum):
@@ -41,6 +41,8 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     moves: dict[str, Fate] = {}
     config: str | None = None
     """The node's label, as we last found or set it."""
+    pool: str = ""
+    is_tidying: bool = False
     attempt: int = 0
     has_cordoned: bool = False
     note: str = ""
@@ -64,27 +66,32 @@ class Drain(NamedTuple):
     """Whether some replacement has found no place."""
 
 
-def begin(node: Json, step: Step, now: datetime) -> Json:
+def begin(node: Json, step: Step, pool: str, now: datetime, *, is_tidying: bool) -> Json:
     """Like all here, it returns a merge patch for the node."""
-    change = Change(Stage.DRAINING, now, step.gpus, dict(step.moves), nodes.labels(node).get(nvidia.CONFIG))
+    change = Change(
+        Stage.DRAINING, now, step.gpus, dict(step.moves), nodes.labels(node).get(nvidia.CONFIG), pool, is_tidying
+    )
     return _patch(node, change, is_tainted=True)
 
 
 def advance(node: Json, change: Change, drain: Drain | None, now: datetime) -> Json | None:
     """`drain` is None if no pool wants the node changed any more. The result is None while there is nothing to do."""
     if change.stage is Stage.RESTING:
-        return _patch(node, None) if now - change.since > _REST else None
+        return _patch(node, None) if now - change.since > (_REST_FROM_TIDYING if change.is_tidying else _REST) else None
+    state = nodes.labels(node).get(nvidia.CONFIG_STATE)
     if nodes.labels(node).get(nvidia.CONFIG) != change.config:
-        return _reopen(node, change, None)  # An administrator has chosen a layout.
+        # An administrator has chosen a layout. If that is to mend a stuck node, the cordon is theirs from now on.
+        if change.stage is Stage.RESLICING and state == "pending" and now - change.since <= _MANAGER_LIMIT:
+            return None
+        return _reopen(node, change.but(has_cordoned=False) if change.stage is Stage.STUCK else change, None)
     if change.stage is Stage.DRAINING:
         return _drain(node, change, drain, now) if drain else _reopen(node, change, None)
-    state = nodes.labels(node).get(nvidia.CONFIG_STATE)
     # The state names no config, and can say `success` of an empty GPU. Only what the node offers proves anything.
-    if state == "success" and nodes.allocatable(node) == counts_of(change.gpus):
+    if state == "success" and nodes.allocatable(node) == counts_of(change.gpus) and nodes.family(node):
         return _reopen(node, change, None)
     is_cordoned = bool(node.get("spec", {}).get("unschedulable"))
     if change.stage is Stage.STUCK:
-        return None if is_cordoned and drain else _reopen(node, change, _rest(change.note, now))
+        return None if is_cordoned and drain else _reopen(node, change, _rest(change, change.note, now))
     if change.has_cordoned and not is_cordoned:
         return _patch(node, change.but(has_cordoned=False))  # So a cordon that comes later is not ours.
     return _await_manager(node, change, state, now)
@@ -95,10 +102,13 @@ def _drain(node: Json, change: Change, drain: Drain, now: datetime) -> Json | No
     if node.get("spec", {}).get("unschedulable"):
         return _reopen(node, change, None)
     if stranger := next((pod for pod in drain.in_the_way if not pod.owner), None):
-        return _reopen(node, change, _rest(f"the pod {stranger.name} is in the way, and is not ours", now))
-    if drain.in_the_way and waited > (_NO_ROOM_LIMIT if drain.lacks_room else _DRAIN_LIMIT):
+        return _reopen(node, change, _rest(change, f"the pod {stranger.name} is in the way, and is not ours", now))
+    limit = _NO_ROOM_LIMIT if drain.lacks_room else _TIDYING_LIMIT if change.is_tidying else _DRAIN_LIMIT
+    if drain.in_the_way and waited > limit:
         why = "its replacement found no place" if drain.lacks_room else "a disruption budget may forbid it"
-        return _reopen(node, change, _rest(f"{min(pod.name for pod in drain.in_the_way)} did not move; {why}", now))
+        return _reopen(
+            node, change, _rest(change, f"{min(pod.name for pod in drain.in_the_way)} did not move; {why}", now)
+        )
     if drain.in_the_way or waited < _PAUSES[0]:
         return None
     if nodes.gpus(node) == (change.gpus, True):
@@ -138,8 +148,8 @@ def _request(node: Json, change: Change, now: datetime) -> Json:
     return patch
 
 
-def _rest(why: str, now: datetime) -> Change:
-    return Change(Stage.RESTING, now, (), note=why)
+def _rest(change: Change, why: str, now: datetime) -> Change:
+    return Change(Stage.RESTING, now, (), pool=change.pool, is_tidying=change.is_tidying, note=why)
 
 
 def _reopen(node: Json, change: Change, after: Change | None) -> Json:
@@ -155,12 +165,14 @@ def _reopen(node: Json, change: Change, after: Change | None) -> Json:
 
 
 def _closing(node: Json, *, is_tainted: bool = False, is_cordoned: bool = False) -> Json:
-    taints = [each for each in node.get("spec", {}).get("taints") or () if each["key"] != names.RESLICING_TAINT]
-    taints += [{"key": names.RESLICING_TAINT, "effect": "NoSchedule"}] if is_tainted else []
+    taints = [each for each in node.get("spec", {}).get("taints") or () if each["key"] != names.RESLICING_MARK]
+    taints += [{"key": names.RESLICING_MARK, "effect": "NoSchedule"}] if is_tainted else []
     return {"taints": taints} | ({"unschedulable": True} if is_cordoned else {})
 
 
 def _patch(node: Json, change: Change | None, *, is_tainted: bool | None = None) -> Json:
     record = {names.CHANGE_ANNOTATION: change and msgspec.json.encode(change).decode()}
-    spec = {} if is_tainted is None else {"spec": _closing(node, is_tainted=is_tainted)}
-    return {"metadata": {"annotations": record}, **spec}
+    if is_tainted is None:
+        return {"metadata": {"annotations": record}}
+    labels = {names.RESLICING_MARK: "true" if is_tainted else None}
+    return {"metadata": {"annotations": record, "labels": labels}, "spec": _closing(node, is_tainted=is_tainted)}

@@ -20,6 +20,7 @@ from slicewise.policy.slicing.hardware import WHOLE
 from slicewise.policy.slicing.offers import Size, sizes
 
 _MEMORY_HEADROOM = 1.1
+_BACK = "as before, since"
 _UNMEASURED = "until it has been measured under traffic"
 _PATIENCE = timedelta(minutes=15)
 _PROBE_WAIT = timedelta(minutes=10)
@@ -58,6 +59,10 @@ class _Review:
             size for size in self.ladder if size.usable_mib >= self.state.least_memory_mib and size.kind not in unfit
         ]
 
+    @property
+    def _was_taken_back(self) -> bool:
+        return self.state.reason.startswith(_BACK)
+
     def decide(self) -> Sizing:
         learned = self._learn(self.state.kind)
         learned = learned._learn(self.state.probe.kind) if self.state.probe else learned
@@ -69,7 +74,11 @@ class _Review:
         is_serving = stable is not None and stable.name == revision_name(self.service, kind)
         if stable and self._is_resize(stable) and rollout and rollout.revision == revision_name(self.service, kind):
             return self._follow_rollout(stable)
-        if own.unfit and (larger := [size for size in fitting if size.kind != kind]):
+        is_resting = self.state.resting_until is not None and self.now < self.state.resting_until
+        works = is_serving and self.observed.stable(self.service.status).ready > 0
+        usable = next((size.usable_mib for size in self.ladder if size.kind == kind), 0)
+        larger = [size for size in fitting if size.usable_mib > usable] if kind != WHOLE else []
+        if own.unfit and larger and not (is_resting and works and self._was_taken_back):
             return self._take(larger[0].kind, f"on {kind} {own.unfit}")
         if not (is_serving and stable and stable.has_served):
             if (
@@ -78,7 +87,7 @@ class _Review:
             ):
                 return self
             return self._take(fitting[0].kind if fitting else WHOLE, f"the smallest that it may fit, {_UNMEASURED}")
-        if self.state.probe or (self.state.resting_until and self.now < self.state.resting_until):
+        if self.state.probe or is_resting:
             return self._with(better=None, better_since=None)
         return self._improve(Costs.of(self.service, stable, self.observed.advice, self.state.measurements, self.ladder))
 
@@ -108,9 +117,11 @@ class _Review:
             marked = self._note(
                 kind, unfit=self._measurement(kind).unfit or f"it was rolled back: {rollout.message}"[:300]
             )
-            return marked._take(before, f"{kind} was rolled back")._with(resting_until=self.now + _REST)
+            return marked._take(before, f"{_BACK} {kind} was rolled back")._with(resting_until=self.now + _REST)
         if rollout and rollout.phase is Phase.PAUSED and rollout.awaiting is not Awaited.APPROVAL:
-            return self._take(before, f"the rollout of {kind} ran out of time")._with(resting_until=self.now + _REST)
+            return self._take(before, f"{_BACK} the rollout of {kind} ran out of time")._with(
+                resting_until=self.now + _REST
+            )
         return self._with(resting_until=self.state.resting_until or self.now + _REST)
 
     def _is_resize(self, stable: Revision) -> bool:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 from kubernetes.utils.quantity import parse_quantity
 
@@ -12,9 +12,9 @@ from slicewise.api.pods import condition, is_leaving
 from slicewise.api.schema import Json
 from slicewise.api.service import Key
 from slicewise.api.status import Revision
-from slicewise.policy.slicing import health, nodes, offers
+from slicewise.policy.slicing import health, holds, nodes, offers
 from slicewise.policy.slicing.fleet import Node, Occupant, Want
-from slicewise.policy.slicing.hardware import WHOLE, counts_of
+from slicewise.policy.slicing.hardware import WHOLE
 from slicewise.policy.slicing.reslice import Change, Stage
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -22,61 +22,23 @@ UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _DRIVERS_THAT_CANNOT_MIX = ("570.124.06", "570.133.20", "570.148.08", "570.158.01")
 
 
-class Hold(NamedTuple):
-    """Why a node is not to be changed."""
-
-    state: str
-    reason: str
-
-
-def hold(node: Json) -> Hold | None:
-    """Whatever lasts. A change in progress is no such thing."""
-    labels, config = nodes.labels(node), nodes.labels(node).get(nvidia.CONFIG)
-    handed_over = nodes.annotations(node).get(names.CONFIG_ANNOTATION, nvidia.ALL_DISABLED)
-    if health.is_quarantined(node):
-        return Hold(
-            "Quarantined", f"to clear it: kubectl label node {node['metadata']['name']} {names.QUARANTINE_LABEL}-"
-        )
-    if nodes.family(node) is None:
-        why = f"{labels.get(nvidia.PRODUCT, 'its GPU')} is not a card that is known to have MIG"
-    elif labels.get(nvidia.SHARING, "none") != "none" or labels[nvidia.PRODUCT].endswith("-SHARED"):
-        why = "its GPUs are shared by time-slicing or MPS"
-    elif labels.get(nvidia.STRATEGY) != "mixed":
-        why = "re-slicing needs NVIDIA's `mixed` strategy"
-    elif config is None:
-        why = "it has no MIG Manager"
-    elif config != handed_over:
-        why = f"{config} is an administrator's layout; to hand it over, annotate it {names.CONFIG_ANNOTATION}={config}"
-    else:
-        return None
-    return Hold("LeftAlone", why)
-
-
-def interruption(node: Json) -> Hold | None:
-    """Whatever passes."""
-    if change := Change.on(node):
-        doing = "waiting for MIG Manager" if change.stage is Stage.RESLICING else "emptying the GPUs that are to change"
-        return Hold(change.stage, change.note or doing)
-    if node.get("spec", {}).get("unschedulable"):
-        return Hold("LeftAlone", "it is cordoned")
-    if is_unsettled(node):
-        return Hold("Unsettled", "it is not ready, or does not offer what its layout has")
-    return None
-
-
-def is_unsettled(node: Json) -> bool:
-    is_busy = nodes.labels(node).get(nvidia.CONFIG_STATE) in ("pending", "rebooting")
-    is_ready = condition(node, "Ready").get("status") == "True"
-    return is_busy or not is_ready or nodes.allocatable(node) != counts_of(nodes.gpus(node)[0])
+def requests(pod: Json) -> Counter[str]:
+    """By GPU resource. Sidecars are among the init containers, and those that have ended keep their devices."""
+    asked = Counter[str]()
+    for container in (*pod["spec"].get("containers", ()), *pod["spec"].get("initContainers", ())):
+        limits = container.get("resources", {}).get("limits", {})
+        asked.update({name: int(parse_quantity(limits[name])) for name in filter(nvidia.is_gpu, limits)})
+    return +asked
 
 
 def request(pod: Json) -> tuple[str, int] | None:
-    """Its GPU resource, and how many."""
-    asked = Counter[str]()
-    for container in pod["spec"].get("containers", ()):
-        limits = container.get("resources", {}).get("limits", {})
-        asked.update({name: int(parse_quantity(limits[name])) for name in filter(nvidia.is_gpu, limits)})
-    return next(iter((+asked).most_common(1)), None)
+    """Ours have only one."""
+    return next(iter(requests(pod).items()), None)
+
+
+def _keeps_apart(spec: Json) -> bool:
+    required = spec.get("affinity", {}).get("podAntiAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+    return bool(required)
 
 
 def owner(pod: Json) -> str | None:
@@ -105,16 +67,21 @@ class Survey:
     @classmethod
     def of(cls, fleet: Iterable[Json], pods: Iterable[Json], places: Mapping[Key, frozenset[int]]) -> Self:
         survey = cls({node["metadata"]["name"]: node for node in fleet})
-        for pod in pods:
-            asked, node, key = request(pod), pod["spec"].get("nodeName"), Key.of(pod)
-            if asked is None or pod.get("status", {}).get("phase") in ("Succeeded", "Failed"):
-                continue
-            want = survey.want(pod["spec"], *asked)
-            if node:
-                survey.occupants[node].append(Occupant(str(key), want, owner(pod), places.get(key, frozenset())))
-                survey.leaving |= {str(key)} if is_leaving(pod) else set()
-            elif (revision := owner(pod)) and condition(pod, "PodScheduled").get("reason") == "Unschedulable":
-                survey.waiting[want].append(revision)
+        live = [pod for pod in pods if pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")]
+        homes = defaultdict(set)
+        for pod in live:
+            homes[owner(pod)].add(pod["spec"].get("nodeName"))
+        for pod, revision in zip(live, map(owner, live), strict=True):
+            node, key = pod["spec"].get("nodeName"), Key.of(pod)
+            for resource, count in requests(pod).items():
+                want = survey.want(pod["spec"], resource, count)
+                if revision and _keeps_apart(pod["spec"]):  # Most likely from its own kind, and at least by node.
+                    want = want._replace(nodes=(want.nodes or frozenset()) - homes[revision])
+                if node:
+                    survey.occupants[node].append(Occupant(str(key), want, revision, places.get(key, frozenset())))
+                    survey.leaving |= {str(key)} if is_leaving(pod) else set()
+                elif revision and condition(pod, "PodScheduled").get("reason") == "Unschedulable":
+                    survey.waiting[want].append(revision)
         return survey
 
     def want(self, spec: Json, resource: str, count: int) -> Want:
@@ -124,20 +91,21 @@ class Survey:
         allowed = self._allowed[rules]
         home = self.bodies.get(spec.get("nodeName") or min(allowed or [""]))
         kind, may_preempt = nodes.kind_of(resource, home), spec.get("preemptionPolicy") != "Never"
-        return Want(kind, count if kind == WHOLE else 1, spec.get("priority") or 0, allowed, may_preempt)
+        return Want(kind, count, spec.get("priority") or 0, allowed, may_preempt)
 
     def node(self, name: str) -> Node:
         """As it is."""
         body = self.bodies[name]
         gpus, is_exact = nodes.gpus(body)
         may_mix = nodes.labels(body).get(nvidia.DRIVER) not in _DRIVERS_THAT_CANNOT_MIX
-        # A place that does not fit the layout is from some other numbering of the GPUs.
-        pods = [
-            pod
-            if all(gpu < len(gpus) and pod.want.kind in gpus[gpu] for gpu in pod.gpus)
-            else pod._replace(gpus=frozenset())
-            for pod in self.occupants[name]
-        ]
+
+        def placed(pod: Occupant) -> Occupant:
+            """A place that does not fit the layout is from some other numbering of the GPUs."""
+            return pod._replace(
+                gpus=frozenset(gpu for gpu in pod.gpus if gpu < len(gpus) and pod.want.kind in gpus[gpu])
+            )
+
+        pods = list(map(placed, self.occupants[name]))
         return Node(name, nodes.family(body), gpus, pods, is_exact=is_exact, may_mix=may_mix)
 
     def in_the_way(self, name: str, change: Change) -> list[Occupant]:
@@ -157,7 +125,7 @@ class Survey:
                 node = replace(node, gpus=change.gpus, is_exact=True)
             elif name in lost or body.get("spec", {}).get("unschedulable") or health.is_quarantined(body):
                 continue
-            is_changeable = name in changeable and not (hold(body) or interruption(body))
+            is_changeable = name in changeable and not (holds.hold(body) or holds.interruption(body))
             found.append(
                 replace(node, pods=[pod for pod in node.pods if pod.name not in gone], is_changeable=is_changeable)
             )

@@ -5,15 +5,16 @@ import pytest
 from slicewise.api import nvidia
 from slicewise.api.pods import condition
 from slicewise.api.validation import faults
-from slicewise.clients.kubernetes import GPU_POOLS
+from slicewise.clients.kubernetes import CONFIG_MAPS, GPU_POOLS
 from slicewise.local.agent import nodes as local
 from slicewise.local.agent.nvidia.cards import Cards
 from slicewise.local.agent.nvidia.manager import FAULTS, Manager
 from slicewise.manifests import model
 from slicewise.policy.slicing import mig_config, nodes
 from slicewise.policy.slicing.hardware import BLANK, UNCUT, WHOLE, family_of
+from tests.support.fleet import H100
 from tests.support.manifests import manifest
-from tests.support.site import SEVEN, Site
+from tests.support.site import CONFIG_MAP, SEVEN, Site
 from tests.support.world import World
 
 
@@ -34,7 +35,7 @@ async def test_a_stale_copy_of_the_config_map_is_outwaited_under_new_names():
 
 
 async def test_a_manager_that_stays_pending_is_reported_and_no_further_node_is_begun():
-    site = Site((SEVEN,), (SEVEN,)).want("large", "7g.80gb", 2)
+    site = Site((SEVEN,), (SEVEN,), nodeSelector={nvidia.PRODUCT: H100}).want("large", "7g.80gb", 2)
     site.edit_node(annotations={f"{FAULTS}manager": "timeout"})
     assert await site.run(1200, lambda: stall(site))
     assert "still pending; it has left paused: dcgm-exporter, device-plugin" in stall(site)
@@ -114,13 +115,16 @@ def test_a_gpu_is_asked_for_by_its_resource_alone(gpu):
 async def test_a_reboot_finds_its_config_and_its_brief_zero_causes_no_plan():
     site = await Site((SEVEN,), (SEVEN,)).want("a", "3g.40gb").settle()
     await site.want("b", "7g.80gb").settle()
-    before, configs = (site.layouts()[:], site.layouts("n1")[:]), site.configs
+    before = site.layouts()[:], site.layouts("n1")[:]
     site.edit_node(annotations={f"{FAULTS}reboot": "1"})
     site._delete(site.pods("a")[0])
     assert await site.run(15, lambda: site.status["nodes"][0]["state"] == "Unsettled" and not site.ready("a"))
     await site.settle()
-    assert ((site.layouts(), site.layouts("n1")), site.configs) == (before, configs)
-    assert sum(name.startswith("slicewise-") for name in configs) == 1 + mig_config.ATTEMPTS
+    assert (site.layouts(), site.layouts("n1")) == before
+    site.api.edit(CONFIG_MAPS, CONFIG_MAP, {"data": {nvidia.CONFIG_KEY: ""}})
+    await site.run(70)
+    assert [site.configs[name] for name in site.configs if name == label(site)] == [mig_config.entry(before[0])]
+    assert len(site.configs) == 3
 
 
 def test_the_simulated_manager_leaves_its_last_success_standing_and_skips_pending_for_what_is_in_force():

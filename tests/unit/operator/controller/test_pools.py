@@ -4,10 +4,11 @@ import pytest
 
 from slicewise.api import names, nvidia
 from slicewise.api.pods import condition
-from slicewise.clients.kubernetes import CONFIG_MAPS, GPU_POOLS
+from slicewise.api.service import Key
+from slicewise.clients.kubernetes import CONFIG_MAPS, GPU_POOLS, PODS
 from slicewise.policy.slicing import nodes
 from slicewise.policy.slicing.hardware import BLANK, UNCUT, WHOLE
-from slicewise.policy.slicing.health import Fault
+from slicewise.policy.slicing.health import HEAT, Fault
 from tests.support.site import CONFIG_MAP, SEVEN, Site
 
 
@@ -27,7 +28,7 @@ async def test_an_idle_gpu_is_cut_beside_a_busy_one_and_then_nothing_is_written(
     await site.want("large", "4g.40gb").settle()
     assert (site.layouts()[0], site.layouts()[1][0], site.api.evicted) == (SEVEN, "4g.40gb", [])
     assert {"NodeDraining", "NodeReslicing", "NodeReady"} <= set(site.api.events)
-    await site.run(10)
+    await site.run(70)
     writes = site.api.writes
     await site.run(600)
     assert (site.api.writes, reason(site)) == (writes, "Settled")
@@ -185,3 +186,38 @@ async def test_a_replica_with_nowhere_to_go_stays_on_its_sick_gpu():
     site.faults.append(Fault("n0", 0, "heat", site.now))
     await site.run(600)
     assert (site.api.evicted, site.ready("a")) == ([], 1)
+
+
+async def test_a_quarantine_for_heat_ends_by_itself():
+    site = Site((SEVEN,))
+    site.faults.append(Fault("n0", 0, HEAT, site.now))
+    await site.run(10)
+    site.faults.clear()
+    assert not await site.run(3500, lambda: site.status["nodes"][0]["state"] == "Ready")
+    assert await site.run(200, lambda: site.status["nodes"][0]["state"] == "Ready")
+
+
+async def test_a_foreign_sidecars_slice_is_seen():
+    site = await Site((SEVEN, ("3g.40gb",))).want("theirs", "1g.10gb", is_ours=False).settle()
+    sidecar = {"resources": {"limits": {"nvidia.com/mig-3g.40gb": "1"}}}
+    site.api.edit(PODS, Key.of(site.pods("theirs")[0]), {"spec": {"initContainers": [sidecar]}})
+    await site.want("large", "7g.80gb").run(120)
+    assert (site.layouts(), site.closed) == ([SEVEN, ("3g.40gb",)], [])
+
+
+async def test_a_stuck_pool_leaves_its_demand_to_another():
+    site = Site((SEVEN,), (SEVEN,), (SEVEN,), nodeSelector={"pool": "p"}).want("large", "7g.80gb")
+    for name, pool in (("n0", "p"), ("n1", "p"), ("n2", "q")):
+        site.edit_node(name, labels={"pool": pool})
+    site.edit_node(annotations={"simulate.slicewise.dev/busy": "0"})
+    site.add_pool("q", mode="Apply", nodeSelector={"pool": "q"})
+    assert await site.run(900, lambda: site.is_served)
+    assert (site.closed, site.layouts("n2")) == (["n0"], [("7g.80gb",)])
+
+
+async def test_tidying_that_is_held_up_is_not_soon_tried_again():
+    site = await Site((SEVEN,), (SEVEN,), consolidate=True).want("a", "1g.10gb", 7).want("b", "1g.10gb").settle()
+    site.api.protected = {"team/a", "team/b"}
+    assert await site.want("a", "1g.10gb", 3).run(900, lambda: site.closed)
+    assert await site.run(1000, lambda: "n1" not in site.closed)
+    assert not await site.run(3000, lambda: "n1" in site.closed)

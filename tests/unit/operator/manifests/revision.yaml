@@ -107,6 +107,8 @@ template:
           - matchExpressions:
             - key: slicewise.dev/quarantined
               operator: DoesNotExist
+            - key: slicewise.dev/reslicing
+              operator: DoesNotExist
     tolerations:
     - key: nvidia.com/gpu
       operator: Exists

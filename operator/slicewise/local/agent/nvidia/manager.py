@@ -36,7 +36,7 @@ def parse(text: str) -> dict[str, list[Json]]:
 
 class Manager:
     def __init__(self, cards: Cards, config: str, file: str, now: float) -> None:
-        self.cards = cards
+        self.cards, self._product = cards, cards.family.products[0]
         self._label, self._mounted, self._refresh_at = config, file, now + _VOLUME_SECONDS
         self._job: tuple[list[Json], float] | None = None
         self._offered, self._offer_at = counts_of(cards.layouts), math.inf
@@ -53,7 +53,9 @@ class Manager:
     def offered(self) -> Counter[str]:
         return Counter() if self.is_paused else self._offered
 
-    def step(self, labels: Mapping[str, str], annotations: Mapping[str, str], file: str, now: float) -> dict[str, str]:
+    def step(
+        self, labels: Mapping[str, str], annotations: Mapping[str, str], file: str, now: float
+    ) -> dict[str, str | None]:
         """Returns the labels to set. It does nothing but when its label changes, and never tries again."""
         if now >= self._refresh_at:
             self._mounted, self._refresh_at = file, now + _VOLUME_SECONDS
@@ -75,15 +77,17 @@ class Manager:
         if (config := parse(self._mounted).get(label)) is None or self.cards.match(config):
             return {nvidia.CONFIG_STATE: "success" if config else "failed"}
         self._job = config, now + _STOP_SECONDS
-        return {nvidia.CONFIG_STATE: "pending"} | dict.fromkeys(COMPONENTS, nvidia.PAUSED)
+        # Feature discovery takes its labels with it.
+        return {nvidia.CONFIG_STATE: "pending", nvidia.PRODUCT: None, **dict.fromkeys(COMPONENTS, nvidia.PAUSED)}
 
-    def _finish(self, config: list[Json], now: float) -> dict[str, str]:
+    def _finish(self, config: list[Json], now: float) -> dict[str, str | None]:
         has_worked, self._job = self.cards.apply(config), None
         # For a moment the kubelet has both the old resources and the new.
         self._offered, self._offer_at = self._offered | counts_of(self.cards.layouts), now + _PLUGIN_SECONDS
-        return {nvidia.CONFIG_STATE: "success" if has_worked else "failed"} | dict.fromkeys(COMPONENTS, "true")
+        state = "success" if has_worked else "failed"
+        return {nvidia.CONFIG_STATE: state, nvidia.PRODUCT: self._product, **dict.fromkeys(COMPONENTS, "true")}
 
-    def _start_up(self, labels: Mapping[str, str], file: str, now: float) -> dict[str, str]:
+    def _start_up(self, labels: Mapping[str, str], file: str, now: float) -> dict[str, str | None]:
         """Slices do not outlast a reboot, and are made again from the config that the label names."""
         self._up_at, self._mounted, self._label = math.inf, file, labels.get(nvidia.CONFIG, "")
         held, self.cards.holders, self._offered = self.cards.holders, {}, Counter()

@@ -2,9 +2,10 @@ import pytest
 
 from slicewise.api import nvidia
 from slicewise.api.template import Gpu
+from slicewise.policy.observed import Problem
 from slicewise.policy.slicing import nodes
 from slicewise.policy.slicing.offers import device_for, offered, placement
-from tests.support.fleet import A100, GKE, GKE_WHOLE, L4, MIXED, SINGLE, WHOLE_H100
+from tests.support.fleet import A100, GKE, GKE_WHOLE, H100, L4, MIXED, SINGLE, WHOLE_H100, discovered, node
 from tests.support.world import World
 
 FLEET = [MIXED, SINGLE, GKE, L4, WHOLE_H100]
@@ -60,4 +61,17 @@ def test_a_running_revision_keeps_its_request_and_a_stranded_one_follows_the_clu
     assert world.stable.device.resource == nvidia.WHOLE_RESOURCE
     name = world.stable.name
     world.set_pods(world.stable, 0)
+    assert world.stable.device.resource == nvidia.WHOLE_RESOURCE
+    world.set_pods(world.stable, 0, Problem("ProfileNotOffered", ""))
     assert (world.stable.name, world.stable.device.resource) == (name, "nvidia.com/mig-2g.20gb")
+
+
+def test_a_whole_gpu_is_never_taken_for_a_slice_that_is_cut_later_under_the_single_strategy():
+    device = device_for(Gpu(count=1), offered([node("n", discovered(H100, "single", 81559), gpu=2)]))
+    assert not nodes.selects(placement({}, device), SINGLE)
+
+
+def test_a_slice_that_is_never_cut_is_given_up_for_one_that_exists():
+    world = World(offered([WHOLE_H100], ["whole"]), gpu={"memory": "8Gi"})
+    world.set_pods(world.stable, 0, Problem("WaitingForGPU", ""))
+    assert world.stable.device.kind == "whole"

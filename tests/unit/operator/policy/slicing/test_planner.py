@@ -140,3 +140,10 @@ def test_consolidation_comes_to_rest_and_never_with_more_gpus(seed, kinds):
             break
         cluster.begin(steps[0])
     assert (steps, len(cluster.replicas["s"]), cluster.gpus_in_use() <= before) == ([], placed, True)
+
+
+def test_no_pod_is_preempted_while_moving_others_would_do():
+    last = Occupant("last", Want("3g.40gb"), "t", frozenset([0]))
+    nodes = [Node("a", H100, (("3g.40gb",),), [last]), Node("b", H100, (SEVEN,), small("b", 0, 0))]
+    planned = plan([*nodes, Node("c", H100, (SEVEN,), is_changeable=False)], {Want("7g.80gb", priority=10): 1})
+    assert {fate for step in planned.steps for _, fate in step.moves} == {Fate.MOVED}

@@ -77,13 +77,13 @@ def test_running_out_of_memory_in_service_steps_up_through_a_rollout():
     world = Sized().run(2)
     world.see(workloads={world.stable.name: replace(world.observed.stable(world.status), lacks_mib=0)})
     assert (world.stable.device.kind, world.canary.device.kind) == ("1g.10gb", "1g.20gb")
-    assert world.run(600).kinds == ["1g.10gb", "1g.20gb"]
+    assert world.run(60).kinds == ["1g.10gb", "1g.20gb"]
 
 
 def test_the_least_slice_within_the_objective_is_found_by_probes_and_kept_through_a_daily_cycle():
     world = Sized(seconds=0.3, slo={"latency": "200ms"})
     for rate in (1, 5, 1, 0.1, 5, 1):
-        world.run(240, rate)
+        world.run(90, rate)
     assert world.kinds == ["1g.10gb", "3g.40gb"]
     assert "3g.40gb takes 100 ms" in world.status.sizing.reason
     assert [each.verdict for each in world.status.history] == ["StepPassed", "StepPassed", "Promoted"]
@@ -117,3 +117,10 @@ def test_a_change_that_fails_its_gates_is_taken_back_without_stalling_and_not_tr
 
 def test_a_model_with_no_sample_request_is_tried_on_real_ones():
     assert Sized(seconds=0.3, has_sample=False, slo={"latency": "200ms"}).run(60, 1).kinds[-1] == "2g.20gb"
+
+
+def test_a_step_up_that_is_taken_back_is_not_begun_again_at_once():
+    world = Sized().run(2)
+    world.verdict = traffic(0)
+    world.see(workloads={world.stable.name: replace(world.observed.stable(world.status), lacks_mib=0)})
+    assert world.run(120).reasons.count("RolloutStarted") == 1
