@@ -10,7 +10,7 @@ import durationpy
 import typer
 
 from slicewise_server.errors import LoadError
-from slicewise_server.settings import Device, Precision, Settings, TaskName
+from slicewise_server.settings import Device, Parallelism, Precision, Settings, TaskName
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -52,12 +52,15 @@ def serve(
     device: Annotated[Device, typer.Option(help="auto takes a GPU if there is one; cuda insists.")] = Device.AUTO,
     precision: Annotated[Precision | None, typer.Option(help="By default, as the weights are stored.")] = None,
     compiles: Annotated[bool, _switch("--compile", "Use torch.compile, and CUDA graphs on a GPU.")] = False,
+    gpus: Annotated[int, typer.Option(min=1, help="For a language model; on the CPU, processes.")] = 1,
+    parallelism: Annotated[Parallelism, typer.Option(help="How it is spread over them.")] = Parallelism.TENSOR,
+    cache_tokens: Annotated[int | None, typer.Option(min=32, help="A smaller KV cache than memory allows.")] = None,
     measure: Annotated[bool, _switch("--measure", "Time a sample request at start-up, to choose a GPU by.")] = False,
     max_batch_size: Annotated[int, typer.Option(min=1, help="The most rows in a batch.")] = Settings.max_batch_size,
     max_batch_wait: Annotated[float | None, _duration("The longest wait for a batch to fill. Default 2ms.")] = None,
     slo_latency: Annotated[float | None, _duration("The latency objective, which bounds a batch's time.")] = None,
 ) -> None:
-    """Serve one model over the Open Inference Protocol, KServe v1 and OpenAI's embeddings."""
+    """Serve one model over the Open Inference Protocol, KServe v1 and OpenAI's API."""
     if task and handler:
         raise typer.BadParameter("give --task or --handler, not both")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -83,6 +86,9 @@ def serve(
         device=device,
         precision=precision,
         compile=compiles,
+        gpus=gpus,
+        parallelism=parallelism,
+        cache_tokens=cache_tokens,
         measure=measure,
         max_batch_size=max_batch_size,
         max_batch_wait=Settings.max_batch_wait if max_batch_wait is None else max_batch_wait,

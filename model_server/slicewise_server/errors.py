@@ -15,6 +15,18 @@ class BadRequestError(RequestError):
     status = 400
 
 
+class OptionError(BadRequestError):
+    def __init__(self, name: str, fault: str) -> None:
+        super().__init__(f"{name[:100]!r} {fault}")
+        self.name = name[:100]
+
+
+class ContextError(BadRequestError):
+    def __init__(self, prompt: int, more: int | None, context: int) -> None:
+        asked = f"the prompt has {prompt} tokens" + (f" and max_tokens is {more}" if more else "")
+        super().__init__(f"{asked}, but the context is {context}" if prompt else "the prompt is empty")
+
+
 class NotFoundError(RequestError):
     status = 404
 

@@ -4,11 +4,13 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from time import monotonic
+from typing import TYPE_CHECKING, TypeVar
 
-from slicewise_server import storage, tensors
+from slicewise_server import fit, storage, tensors
 from slicewise_server.errors import (
     BadRequestError,
     DeviceLostError,
@@ -20,7 +22,9 @@ from slicewise_server.errors import (
     is_out_of_memory,
     one_line,
 )
+from slicewise_server.generator import Generator, Tally
 from slicewise_server.metrics import Metrics
+from slicewise_server.options import Options
 from slicewise_server.scheduling.admission import Admission
 from slicewise_server.scheduling.batcher import Batcher, Watcher
 from slicewise_server.scheduling.placement import Placement
@@ -29,12 +33,16 @@ from slicewise_server.scheduling.usage import Stopwatch, Usage
 from slicewise_server.scheduling.worker import Worker
 from slicewise_server.settings import Settings
 from slicewise_server.storage.fingerprint import fingerprint
-from slicewise_server.tasks.task import Parameters, Task
+from slicewise_server.tasks.task import Interface, Parameters, Task
 from slicewise_server.tensors import Tensors
+
+if TYPE_CHECKING:
+    from slicewise_server.tasks.text_generation import TextGeneration
 
 log = logging.getLogger(__name__)
 
 VERSION = "1"
+_Done = TypeVar("_Done")
 _LARGEST_REQUESTS_QUEUED = 4
 
 
@@ -55,7 +63,9 @@ class Answer:
 
 
 class Model:
+    _interface: Interface
     _task: Task
+    _generator: Generator | None = None
     _batcher: Batcher
     _admission: Admission
     _used_mib: Callable[[], int | None]
@@ -82,10 +92,20 @@ class Model:
         return self.phase is Phase.READY
 
     @property
-    def task(self) -> Task:
+    def task(self) -> Interface:
         if self.phase is not Phase.READY:
             raise UnavailableError(f"model {self.name!r} is still {self.phase.lower()}")
-        return self._task
+        return self._interface
+
+    @property
+    def generator(self) -> Generator:
+        if self.task and self._generator:
+            return self._generator
+        raise BadRequestError(f"model {self.name!r} generates no text")
+
+    async def aside(self, work: Callable[[], _Done]) -> _Done:
+        """Off the event loop, and off the model's thread."""
+        return await self._helper.call(work)
 
     def require(self, name: str, version: str = "") -> None:
         if name != self.name:
@@ -102,7 +122,7 @@ class Model:
         self._serving = asyncio.current_task()
         try:
             await self._start()
-            await self._batcher.serve()
+            await (self._generator or self._batcher).serve()
         except asyncio.CancelledError:
             if self._loss:
                 raise LoadError(str(self._loss)) from self._loss
@@ -126,6 +146,8 @@ class Model:
         task, entered, abandoned = self.task, monotonic(), False
         if (rows := task.check(inputs)) > task.max_request_rows:
             raise BadRequestError(f"input {next(iter(inputs))!r} may have {task.max_request_rows} rows, not {rows}")
+        if self._generator:
+            return await self._generate(inputs, parameters)
         self._admission.enter(rows, self._batcher.seconds_per_row, entered, timeout_seconds)
         try:
             answer = await self._compute(inputs, parameters, self._ceilings.rows, watcher)
@@ -142,6 +164,21 @@ class Model:
                 raise BadRequestError(f"input {cause!r} holds NaN or infinity, and so would the answer")
             raise RequestError(f"the model's output {broken!r} holds NaN or infinity")
         return answer
+
+    async def _generate(self, inputs: Tensors, parameters: Parameters) -> Answer:
+        generator, options, tally = self.generator, Options.of(parameters), Tally()
+        prompts = await self.aside(lambda: list(map(generator.task.encode, tensors.texts(inputs, "text"))))
+        texts = [""] * (len(prompts) * options.n)
+        async for delta in generator.generate(prompts, options, tally):
+            texts[delta.choice] += delta.text
+        return Answer({"text": tensors.strings(texts)}, tally.prompt_tokens, options.is_greedy, tally.usage)
+
+    def _lose(self, error: DeviceLostError) -> None:
+        """From any thread."""
+        if self._serving:
+            self._loss = error
+            with suppress(RuntimeError):  # The loop has closed.
+                self._serving.get_loop().call_soon_threadsafe(self._serving.cancel)
 
     async def _end_if_device_is_lost(self) -> None:
         """A handler may use the GPU in `prepare` or `finish`, and so meet the loss before any batch does."""
@@ -184,15 +221,21 @@ class Model:
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-            # The operator reads this sentence, to choose a larger slice.
-            raise LoadError(
-                f"the model does not fit in the GPU's memory; its weights take {self._weights_mib} MiB"
-            ) from error
+            raise fit.too_large(self._weights_mib) from error
 
     async def _load_and_warm_up(self) -> None:
         task, is_bound_to_thread = await self._runner.call(self._load)
+        self._interface, self.phase = task, Phase.WARMING
+        if isinstance(task, Task):
+            await self._warm_up(task, is_bound_to_thread)
+        else:
+            self._generator = Generator(task, self._runner, self._settings.max_batch_size, self.metrics)
+        self.when_ready()
+        self.phase = Phase.READY
+        log.info("model %r is ready, with the weights %s", self.name, self.weights)
+
+    async def _warm_up(self, task: Task, is_bound_to_thread: bool) -> None:
         self._task = task
-        self.phase = Phase.WARMING
         self._ceilings.rows = min(self._ceilings.rows, task.max_batch_rows or self._ceilings.rows)
         self._admission = Admission(_LARGEST_REQUESTS_QUEUED * task.max_request_rows)
         placement = Placement(task.run, self._runner, may_move=not is_bound_to_thread)
@@ -202,11 +245,8 @@ class Model:
             sample = await self._helper.call(task.sample)
             seconds, rate = await self._batcher.measure(sample) if sample else (None, None)
             self.measured = {"seconds": seconds, "rate": rate, "memory_mib": await self._runner.call(self._used_mib)}
-        self.when_ready()
-        self.phase = Phase.READY
-        log.info("model %r is ready, with the weights %s", self.name, self.weights)
 
-    def _load(self) -> tuple[Task, bool]:
+    def _load(self) -> tuple["Task | TextGeneration", bool]:
         # Imported here, so that the server answers its probes while torch loads.
         from slicewise_server.engines.torch_engine import Engine
         from slicewise_server.tasks.loading import load_task
@@ -214,12 +254,16 @@ class Model:
         engine = Engine.create(self._settings)
         self.metrics.gpu_memory, self._used_mib = engine.memory, engine.used_mib
         self._check_device = engine.check_device if engine.device.type == "cuda" else None
-        weights = storage.fetch(self._settings, self._remark)
+        settings, memory = self._settings, engine.memory().get("total")
+        room = fit.Room(memory, settings.gpus, settings.precision) if memory and not settings.handler else None
+        weights = storage.fetch(settings, self._remark, room)
+        if room:
+            room.check({}, weights.mebibytes() << 20)
         self.phase, self.note, self._weights_mib = Phase.LOADING, "", weights.mebibytes()
         log.info("loading %s on %s", weights.path, engine.device)
         with ThreadPoolExecutor(1) as aside:
             version = aside.submit(lambda: weights.version or fingerprint(weights.path))
-            task = load_task(weights.path, self._settings, engine)
+            task = load_task(weights.path, settings, engine, self._lose)
             self.weights = version.result()
         return task, engine.device.type != "cpu" or engine.compiles
 

@@ -17,6 +17,11 @@ class Precision(StrEnum):
     BF16 = "bf16"
 
 
+class Parallelism(StrEnum):
+    TENSOR = "tensor"
+    PIPELINE = "pipeline"
+
+
 class TaskName(StrEnum):
     """The built-in tasks. The name of any other transformers pipeline is a task too."""
 
@@ -25,6 +30,7 @@ class TaskName(StrEnum):
     EMBEDDING = "embedding"
     RERANKING = "reranking"
     IMAGE_CLASSIFICATION = "image-classification"
+    TEXT_GENERATION = "text-generation"
     TENSOR = "tensor"
     PIPELINE = "pipeline"
 
@@ -42,6 +48,9 @@ class Settings:
     device: Device = Device.AUTO
     precision: Precision | None = None
     compile: bool = False
+    gpus: int = 1
+    parallelism: Parallelism = Parallelism.TENSOR
+    cache_tokens: int | None = None
     measure: bool = False
     max_batch_size: int = 32
     max_batch_wait: float = 0.002

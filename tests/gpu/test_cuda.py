@@ -7,6 +7,7 @@ from transformers import pipeline
 
 from slicewise_server.settings import Device, Precision
 from tests.support.http import outputs, tensor
+from tests.support.language import PROMPTS, reference, tiny_language_model
 from tests.support.servers import SENTENCES, SST2, served, server_process, write_handler
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA sees no GPU")
@@ -52,3 +53,14 @@ async def test_a_handler_gets_its_batch_on_the_gpu_without_being_asked(tmp_path)
     async with served(**write_handler(tmp_path, body)) as server:
         _, reply = await server.post({"inputs": [tensor("x", "FP32", [2], [1, 2])]})
     assert outputs(reply) == {"y": [1, 2]}
+
+
+@pytest.mark.parametrize(("gpus", "parallelism"), [(1, "tensor"), (2, "tensor"), (2, "pipeline")])
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_greedy_text_on_gpus_is_that_of_transformers_on_the_cpu(tmp_path, family, gpus, parallelism):
+    if torch.cuda.device_count() < gpus:
+        pytest.skip(f"needs {gpus} GPUs")
+    uri, body = tiny_language_model(tmp_path, family), {"model": "model", "prompt": PROMPTS, "temperature": 0}
+    with server_process("serve", uri, "--device=cuda", f"--gpus={gpus}", f"--parallelism={parallelism}") as (_, url):
+        reply = urllib3.request("POST", f"{url}/v1/completions", json=body, timeout=120).json()
+    assert [each["text"] for each in reply["choices"]] == reference(uri, PROMPTS, 16)

@@ -24,6 +24,13 @@ def select(wanted: Device) -> torch.device:
     return torch.device("cpu")
 
 
+def memory_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            return int((cgroup / name).read_text())
+    return math.inf
+
+
 def cpu_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
     """The whole cores that the container may use, under cgroup v2 or v1."""
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):

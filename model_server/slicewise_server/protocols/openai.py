@@ -1,11 +1,11 @@
-"""OpenAI's embeddings and model list."""
+"""OpenAI's embeddings, model list and errors."""
 
 import base64
 from typing import Any
 
 import numpy as np
 
-from slicewise_server.errors import BadRequestError, NotFoundError, RequestError
+from slicewise_server.errors import BadRequestError, ContextError, NotFoundError, OptionError, RequestError
 from slicewise_server.model import Answer, Model
 from slicewise_server.protocols import wire
 from slicewise_server.protocols.exchange import Decoded
@@ -19,8 +19,9 @@ def card(model: Model) -> dict[str, Any]:
 
 def refusal(error: RequestError) -> Response:
     kind = "invalid_request_error" if error.status < 500 else "server_error"
-    code = "model_not_found" if isinstance(error, NotFoundError) else None
-    return Response.json({"error": {"message": str(error), "type": kind, "param": None, "code": code}}, error.status)
+    code = {NotFoundError: "model_not_found", ContextError: "context_length_exceeded"}.get(type(error))
+    param = error.name if isinstance(error, OptionError) else None
+    return Response.json({"error": {"message": str(error), "type": kind, "param": param, "code": code}}, error.status)
 
 
 def decode_embeddings(model: Model, request: Request) -> Decoded[Response]:

@@ -94,6 +94,18 @@ def document(model: Model) -> Json:
             {"model": model.name, "input": "A delight."},
             _object("data", data=_list(_object(index={"type": "integer"}, embedding={})), usage=_object()),
         ),
+        "/v1/completions": post(
+            "OpenAI completions",
+            _object("model", "prompt", model=text, prompt={}, stream={"type": "boolean"}),
+            {"model": model.name, "prompt": "Once upon a time", "max_tokens": 20},
+            _object("choices", choices=_list(_object(text=text)), usage=_object()),
+        ),
+        "/v1/chat/completions": post(
+            "OpenAI chat completions",
+            _object("model", "messages", model=text, messages=_list(_object(role=text)), stream={"type": "boolean"}),
+            {"model": model.name, "messages": [{"role": "user", "content": "Hello."}], "max_tokens": 20},
+            _object("choices", choices=_list(_object(message=_object())), usage=_object()),
+        ),
         f"/v2/models/{model.name}": get("The model's inputs and outputs"),
         f"/v2/models/{model.name}/ready": get("Whether the model is ready"),
         "/v2/health/live": get("Whether the server runs"),

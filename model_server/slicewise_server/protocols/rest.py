@@ -11,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from slicewise_server.errors import NotFoundError, RequestError
 from slicewise_server.model import VERSION, Model
 from slicewise_server.protocols import kserve_v1, metadata, openai, openapi, v2_rest
+from slicewise_server.protocols.completions import Completion
 from slicewise_server.protocols.exchange import Decoded, exchange
 from slicewise_server.protocols.headers import OBJECTIVE_HEADER, REQUEST_ID_HEADER, TIMEOUT_HEADER, seconds
 from slicewise_server.protocols.http.messages import Request, Response
@@ -23,6 +24,8 @@ __all__ = ["OBJECTIVE_HEADER", "REQUEST_ID_HEADER", "STATE_PATH", "TIMEOUT_HEADE
 STATE_PATH = "/slicewise/state"
 
 _EMBEDDINGS = b"/v1/embeddings"
+_CHAT = b"/v1/chat/completions"
+_COMPLETIONS = b"/v1/completions", _CHAT
 _NAMES_A_MODEL = re.compile(r"/v[12]/models/([^/:]+)(?:/versions/([^/]+))?")
 
 
@@ -77,11 +80,14 @@ class Routes:
                 if not is_cacheable:
                     response.headers += b"Cache-Control: no-store\r\n"
                 return response
+            if request.method == b"POST" and path in _COMPLETIONS:
+                return await Completion(model, request, self._tracing, is_chat=path == _CHAT).answer()
             if request.method in (b"GET", b"HEAD") and path in self._gets:
                 return self._gets[path]()
             return self._no_route(request.method.decode(), path)
         except RequestError as error:
-            return openai.refusal(error) if path == _EMBEDDINGS else Response.json({"error": str(error)}, error.status)
+            is_openai = path == _EMBEDDINGS or path in _COMPLETIONS
+            return openai.refusal(error) if is_openai else Response.json({"error": str(error)}, error.status)
 
     def _readiness(self, **more: object) -> Response:
         ready = self._model.ready
@@ -89,9 +95,9 @@ class Routes:
 
     def _no_route(self, method: str, path: bytes) -> Response:
         text = path.decode(errors="replace")[:200]
-        if path in self._posts or path in self._gets:
+        if path in self._posts or path in self._gets or path in _COMPLETIONS:
             response = Response.json({"error": f"{text} does not take {method}"}, 405)
-            response.headers = b"Allow: POST\r\n" if path in self._posts else b"Allow: GET, HEAD\r\n"
+            response.headers = b"Allow: GET, HEAD\r\n" if path in self._gets else b"Allow: POST\r\n"
             return response
         if named := _NAMES_A_MODEL.match(text):
             self._model.require(named[1], named[2] or "")

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from slicewise_server.errors import LoadError
+from slicewise_server.fit import Room
 from slicewise_server.settings import Settings
 from slicewise_server.storage import mirror
 from slicewise_server.storage.remote import Remote
@@ -25,8 +26,8 @@ class Weights:
         return sum(file.stat().st_size for file in files) >> 20
 
 
-def fetch(settings: Settings, report: Callable[[str], None]) -> Weights:
-    """`report` is told of each retry. A plain path counts as file://."""
+def fetch(settings: Settings, report: Callable[[str], None], room: Room | None = None) -> Weights:
+    """`report` is told of each retry. `room` is checked first where the size is known by then. A plain path counts as file://."""
     scheme, separator, location = settings.uri.partition("://")
     cache = settings.cache or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slicewise/models"
     if not separator or scheme == "file":
@@ -37,7 +38,7 @@ def fetch(settings: Settings, report: Callable[[str], None]) -> Weights:
     if scheme == "hf":
         from slicewise_server.storage import hub
 
-        snapshot = hub.download(location, settings)
+        snapshot = hub.download(location, settings, room)
         return Weights(snapshot, f"hf:{snapshot.name}")
     folder = mirror.synchronise(_remote(scheme, settings), cache, report)
     return Weights(folder, f"{scheme}:{folder.name}")

@@ -1,12 +1,14 @@
 """Models from the Hugging Face Hub. Its client streams, resumes, locks, and checks that a snapshot is whole."""
 
 import logging
+import re
 from functools import partial
 from pathlib import Path
 
-from huggingface_hub import HfApi, constants, errors, snapshot_download
+from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, hf_hub_url, snapshot_download
 
 from slicewise_server.errors import LoadError, one_line
+from slicewise_server.fit import Room
 from slicewise_server.settings import Settings, TaskName
 
 log = logging.getLogger(__name__)
@@ -14,14 +16,17 @@ log = logging.getLogger(__name__)
 # Repositories often hold the same weights in several formats.
 _USUAL = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja", "*.safetensors"]
 _OTHER_FORMATS = ["onnx/*", "openvino/*", "coreml/*", "original/*", "runs/*", "checkpoint-*"]
+_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 _REFUSALS = (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError)
 
 
-def download(location: str, settings: Settings) -> Path:
+def download(location: str, settings: Settings, room: Room | None = None) -> Path:
     repository, _, revision = location.strip("/").partition("@")
     credentials = "set HF_TOKEN, in a Secret that spec.model.secretName names"
     try:
-        return Path(_snapshot(repository, revision or None, settings))
+        return Path(_snapshot(repository, revision or None, settings, room))
+    except LoadError:
+        raise
     except errors.GatedRepoError as error:
         raise LoadError(f"hf://{repository} is gated; accept its terms and {credentials}") from error
     except errors.RepositoryNotFoundError as error:
@@ -32,7 +37,12 @@ def download(location: str, settings: Settings) -> Path:
         raise LoadError(f"cannot download hf://{location}: {one_line(error)}") from error
 
 
-def _snapshot(repository: str, revision: str | None, settings: Settings) -> str:
+def _size(repository: str, revision: str | None, name: str) -> int:
+    """A mirror's listing may have no sizes."""
+    return get_hf_file_metadata(hf_hub_url(repository, name, revision=revision)).size or 0
+
+
+def _snapshot(repository: str, revision: str | None, settings: Settings, room: Room | None) -> str:
     constants.HF_HUB_DOWNLOAD_TIMEOUT = max(1, round(settings.stall_timeout))
     patterns = [*_USUAL, *(["*.py"] if settings.trust_remote_code else [])]
     if settings.task == TaskName.TENSOR:
@@ -47,7 +57,9 @@ def _snapshot(repository: str, revision: str | None, settings: Settings) -> str:
     )
     try:
         # The download's own first call has no time limit, and would hang where packets are dropped.
-        listing = HfApi().model_info(repository, revision=revision, timeout=min(settings.stall_timeout, 10))
+        listing = HfApi().model_info(
+            repository, revision=revision, timeout=min(settings.stall_timeout, 10), files_metadata=bool(room)
+        )
     except _REFUSALS:
         raise
     except Exception as unreachable:
@@ -57,6 +69,10 @@ def _snapshot(repository: str, revision: str | None, settings: Settings) -> str:
             raise unreachable from None
         log.warning("cannot reach the Hub: %s; using the cached copy", one_line(unreachable))
         return str(cached)
+    if room:
+        weights = [file for file in listing.siblings or [] if _WEIGHTS.fullmatch(file.rfilename)]
+        sizes = (file.size or _size(repository, revision, file.rfilename) for file in weights)
+        room.check(listing.safetensors.parameters if listing.safetensors else {}, sum(sizes))
     if settings.allow_pickle and not any(file.rfilename.endswith(".safetensors") for file in listing.siblings or []):
         patterns.append("*pytorch_model*.bin")
     return str(snapshot())

@@ -1,23 +1,32 @@
 """Reading the task from a model's files, and building it."""
 
 import json
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from slicewise_server.engines.torch_engine import Engine
-from slicewise_server.errors import LoadError
+from slicewise_server.errors import DeviceLostError, LoadError
 from slicewise_server.settings import Settings, TaskName
 from slicewise_server.tasks.handler import Handler
 from slicewise_server.tasks.pretrained import Pretrained
 from slicewise_server.tasks.task import Task
 
+if TYPE_CHECKING:
+    from slicewise_server.tasks.text_generation import TextGeneration
+
 _GRAPH_SUFFIXES = (".pt2", ".pt", ".pth", ".ts")
 _ALIASES = {"feature-extraction": TaskName.EMBEDDING, "text-ranking": TaskName.RERANKING}
 
 
-def load_task(path: Path, settings: Settings, engine: Engine) -> Task:
-    """Each task's module is imported only if it is used: transformers alone takes seconds."""
+def load_task(
+    path: Path, settings: Settings, engine: Engine, lost: Callable[[DeviceLostError], None]
+) -> "Task | TextGeneration":
+    """Each task's module is imported only if it is used: transformers alone takes seconds.
+
+    `lost` is called, from any thread, if a process that the model needs has ended.
+    """
     if settings.handler:
         return Handler.load(path if path.is_dir() else path.parent, settings.handler, engine)
     name = _ALIASES.get(settings.task or "", settings.task) or detect(path)
@@ -27,6 +36,10 @@ def load_task(path: Path, settings: Settings, engine: Engine) -> Task:
         graph = graph_files.load(_graph_file(path), engine.device, allow_pickle=settings.allow_pickle)
         return tensor.TensorModel(graph, engine)
     source = Pretrained(path, engine, settings)
+    if name == TaskName.TEXT_GENERATION:
+        from slicewise_server.tasks.text_generation import TextGeneration
+
+        return TextGeneration(source, lost)
     if name == TaskName.PIPELINE or name not in list(TaskName):
         from slicewise_server.tasks.pipeline import Pipeline
 
@@ -46,6 +59,8 @@ def detect(path: Path) -> TaskName:
         return TaskName.EMBEDDING
     if "model_type" not in config and not architecture:
         return TaskName.TENSOR
+    if architecture.endswith(("ForCausalLM", "GPT2LMHeadModel")):
+        return TaskName.TEXT_GENERATION
     if architecture.endswith("ForTokenClassification"):
         return TaskName.TOKEN_CLASSIFICATION
     if "ForImageClassification" in architecture:

@@ -23,14 +23,14 @@ class Pretrained:
             )
         return {"use_safetensors": None if self.settings.allow_pickle else True}
 
-    def model(self, auto_class: Any, *, unused: tuple[str, ...] = ()) -> Any:
+    def model(self, auto_class: Any, *, unused: tuple[str, ...] = (), **options: Any) -> Any:
         """`unused` are prefixes of weights that the task never reads, and that may be missing."""
         model, report = self.part(
-            auto_class, dtype=self.engine.dtype or "auto", output_loading_info=True, **self.options()
+            auto_class, dtype=self.engine.dtype or "auto", output_loading_info=True, **self.options(), **options
         )
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
             raise LoadError(f"the weights lack {', '.join(missing[:4])}, so the model would answer at random")
-        return self.engine.place(model)
+        return model.eval() if "distributed_config" in options else self.engine.place(model)
 
     def part(self, auto_class: Any, **options: Any) -> Any:
         try:

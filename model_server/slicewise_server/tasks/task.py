@@ -11,21 +11,26 @@ from slicewise_server.tensors import Tensors, TensorSpec
 Parameters = Mapping[str, Any]
 
 
-class Task(ABC):
-    """`run` has the model's thread to itself. `prepare` and `finish` overlap with it."""
+class Interface:
+    """What the tensor protocols see of a model."""
 
     inputs: Sequence[TensorSpec] = ()
     outputs: Sequence[TensorSpec] = ()
     max_request_rows = limits.MAX_ROWS
     max_batch_rows: int | None = None
-    prepares_slowly = True
-    finishes_slowly = False
-    """What is slow runs on a thread. What is not runs on the event loop, which costs less than handing it over."""
 
     def check(self, inputs: Tensors) -> int:
         """Refuses what is plainly wrong, before any work is spent on it. Returns the number of rows."""
         tensors.check(inputs, self.inputs)
         return tensors.count_rows(inputs)
+
+
+class Task(Interface, ABC):
+    """`run` has the model's thread to itself. `prepare` and `finish` overlap with it."""
+
+    prepares_slowly = True
+    finishes_slowly = False
+    """What is slow runs on a thread. What is not runs on the event loop, which costs less than handing it over."""
 
     def examples(self) -> Iterable[Sequence[Piece]]:
         """Batches to warm up with."""

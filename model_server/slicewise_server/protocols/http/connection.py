@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, cast
@@ -161,14 +162,17 @@ class Connection(asyncio.Protocol):
                 await self._arrival
             request = requests[0]
             response = await self._shared.handle(request)
-            if transport.is_closing():
+            if transport.is_closing() and not response.rest:
                 return
             self._hold(-len(request.body))
             self._since = monotonic()
             is_last = len(requests) == 1 and (self._shared.is_draining or self._is_refused)
             keeps_alive = request.keeps_alive and not is_last
             body = b"" if request.method == b"HEAD" else response.body
-            transport.write(response.head(keeps_alive=keeps_alive) + body)
+            if response.rest:
+                await self._stream(response, response.rest, keeps_alive=keeps_alive)
+            else:
+                transport.write(response.head(keeps_alive=keeps_alive) + body)
             del request, response, body  # An idle connection must hold no memory.
             if not self._writable.is_set():
                 await self._writable.wait()
@@ -177,6 +181,18 @@ class Connection(asyncio.Protocol):
                 return
             if len(requests) == 1:
                 transport.resume_reading()
+
+    async def _stream(self, response: Response, rest: AsyncGenerator[bytes], *, keeps_alive: bool) -> None:
+        """Closing `rest` is what frees the model of a client that has left."""
+        async with aclosing(rest):
+            head, part = response.head(keeps_alive=keeps_alive), response.body
+            while part and not self._transport.is_closing():
+                self._transport.write(b"%b%x\r\n%b\r\n" % (head, len(part), part))
+                self._since = monotonic()
+                await self._writable.wait()
+                head, part = b"", await anext(rest, b"")
+        if not self._transport.is_closing():
+            self._transport.write(b"0\r\n%b\r\n" % response.trailers())
 
     def _refuse(self, error: RequestError) -> None:
         self._is_refused, self._since, self._allowed = True, monotonic(), _LINGER_SECONDS

@@ -1,6 +1,7 @@
-"""Requests and responses, whole."""
+"""Requests and responses."""
 
 import zlib
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -45,6 +46,9 @@ class Response:
     content_type: bytes = b"application/json"
     headers: bytes = b""
     """Further header lines, each with its ending."""
+    rest: AsyncGenerator[bytes] | None = None
+    """For a stream, the parts that follow `body`."""
+    trailers: Callable[[], bytes] = bytes
 
     @classmethod
     def json(cls, value: object, status: int = 200) -> "Response":
@@ -52,10 +56,10 @@ class Response:
         return cls(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY), status, headers=headers)
 
     def head(self, *, keeps_alive: bool) -> bytes:
-        return b"%bContent-Type: %b\r\nContent-Length: %d\r\nConnection: %b\r\n%b\r\n" % (
+        return b"%bContent-Type: %b\r\n%b\r\nConnection: %b\r\n%b\r\n" % (
             _STATUS_LINES[self.status],
             self.content_type,
-            len(self.body),
+            b"Transfer-Encoding: chunked" if self.rest else b"Content-Length: %d" % len(self.body),
             b"keep-alive" if keeps_alive else b"close",
             self.headers,
         )

@@ -8,7 +8,7 @@ from tests.support.servers import served, tiny_model
 
 
 async def test_generated_text_is_cacheable_only_with_sampling_turned_off(tmp_path):
-    async with served(uri=tiny_model(tmp_path, "BertLMHeadModel", is_decoder=True), task="text-generation") as server:
+    async with served(uri=tiny_model(tmp_path, "BertLMHeadModel", is_decoder=True), task="pipeline") as server:
 
         async def ask(**parameters):
             body = {"instances": ["a"], "parameters": {"max_new_tokens": 8, **parameters}}

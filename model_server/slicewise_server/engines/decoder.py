@@ -1,0 +1,79 @@
+"""A transformers language model with a paged cache: all of it, or one rank's share."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import distributed
+
+from slicewise_server.engines import device as devices
+from slicewise_server.engines.paged import PagedCache
+from slicewise_server.engines.torch_engine import Engine
+from slicewise_server.errors import LoadError
+from slicewise_server.step import BLOCK_TOKENS, Chunk
+
+log = logging.getLogger(__name__)
+
+_ATTENTION = "slicewise_paged"
+# The rest is for activations, which grow with the chunk and the context.
+_GPU_SHARE = 0.8
+_MOST_CPU_BYTES = 2 * 2**30
+_UNSUPPORTED = "this model keeps more than keys and values, or has an attention of its own; use the task pipeline"
+
+
+class Decoder:
+    def __init__(self, load: Callable[..., Any], engine: Engine) -> None:
+        """`load` takes options for from_pretrained."""
+        from transformers import AttentionInterface
+
+        self._engine = engine
+        self._cache = PagedCache(engine.device, blocks=1)
+        AttentionInterface.register(name := f"{_ATTENTION}_{id(self)}", self._cache.attend)
+        self._model = load(attn_implementation=name)
+        self.config, self.generation_config = self._model.config.get_text_config(), self._model.generation_config
+        if set(getattr(self.config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+            raise LoadError(_UNSUPPORTED)
+        if distributed.is_initialized():
+            log.info("rank %d holds %d bytes of weights", distributed.get_rank(), self._weight_bytes())
+
+    def _weight_bytes(self) -> int:
+        shares = (each.to_local() if hasattr(each, "to_local") else each for each in self._model.parameters())
+        return sum(each.nbytes for each in shares)
+
+    def make_cache(self, most_tokens: int | None) -> int:
+        """Returns its blocks. First it checks that reading in chunks gives this model the same answer."""
+        tokens = list(range(1, 9))
+        whole = self.step([Chunk(tokens, 0, [0], True)])
+        self.step([Chunk(tokens[:5], 0, [0], False)])
+        parted = self.step([Chunk(tokens[5:], 5, [0], True)])
+        if not self._cache.bytes_per_token or (whole - parted).norm() > 0.1 * whole.norm():
+            raise LoadError(_UNSUPPORTED)
+        if self._engine.device.type == "cuda":
+            torch.cuda.empty_cache()
+            budget = _GPU_SHARE * torch.cuda.mem_get_info(self._engine.device)[0]
+        else:
+            budget = min(_MOST_CPU_BYTES, devices.memory_limit() / 4)
+        room = min(budget / self._cache.bytes_per_token, most_tokens or 2**22)
+        blocks = torch.tensor(math.floor(room / BLOCK_TOKENS), device=self._engine.device)
+        if distributed.is_initialized():
+            distributed.all_reduce(blocks, distributed.ReduceOp.MIN)
+        if blocks < 2:
+            raise torch.OutOfMemoryError("the weights leave no room for a cache")
+        self._cache.resize(int(blocks))
+        self.step([Chunk(tokens, 0, [0], True)])  # It is allocated now, not under the first request.
+        return int(blocks)
+
+    def step(self, chunks: Sequence[Chunk]) -> torch.Tensor:
+        """The logits of each chunk that wants them."""
+        device, ends = self._engine.device, torch.tensor([len(chunk.tokens) for chunk in chunks]).cumsum(0) - 1
+        wanted = ends[torch.tensor([chunk.wants_logits for chunk in chunks])]
+        tokens = torch.tensor([[token for chunk in chunks for token in chunk.tokens]], device=device)
+        with torch.no_grad() if distributed.is_initialized() else torch.inference_mode():
+            positions, kept = self._cache.begin(chunks)[None], (wanted if len(wanted) else ends[-1:]).to(device)
+            logits: torch.Tensor = self._model(
+                input_ids=tokens, position_ids=positions, use_cache=False, logits_to_keep=kept
+            ).logits[0]
+        # A model that does not know `logits_to_keep` gives those of every token.
+        return (logits if len(logits) == len(kept) else logits[kept])[: len(wanted)].float()

@@ -1,0 +1,69 @@
+"""How a caller wants text to be generated. The names and defaults are OpenAI's, with a few that other servers share."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+import msgspec
+from msgspec import Meta
+
+from slicewise_server.errors import OptionError
+
+_Penalty = Annotated[float, Meta(ge=-2, le=2)]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+_Stop = Annotated[str, Meta(min_length=1, max_length=1000)]
+# Clients send these with the value that means "off".
+_OFF: dict[str, tuple[object, ...]] = {
+    "best_of": (1,),
+    "echo": (False,),
+    "logprobs": (False,),
+    "top_logprobs": (0,),
+    "store": (False,),
+    "tools": ([],),
+    "tool_choice": ("none", "auto"),
+    "parallel_tool_calls": (False, True),
+    "response_format": ({"type": "text"},),
+    "modalities": (["text"],),
+}
+_WITHOUT_EFFECT = ("user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier")
+
+
+class Options(msgspec.Struct, frozen=True):
+    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    temperature: Annotated[float, Meta(ge=0, le=2)] = 1
+    top_p: _Share = 1
+    top_k: Annotated[int, Meta(ge=-1)] = 0
+    min_p: _Share = 0
+    presence_penalty: _Penalty = 0
+    frequency_penalty: _Penalty = 0
+    repetition_penalty: Annotated[float, Meta(ge=0.1, le=10)] = 1
+    logit_bias: dict[int, Annotated[float, Meta(ge=-100, le=100)]] = {}
+    seed: int | None = None
+    stop: Annotated[list[_Stop], Meta(max_length=16)] = []
+    n: Annotated[int, Meta(ge=1, le=16)] = 1
+    ignore_eos: bool = False
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.temperature < 1e-4
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """Raises OptionError. Nothing is accepted and then ignored, but what could not change an answer."""
+        wanted = {name: value for name, value in given.items() if value is not None and name not in _WITHOUT_EFFECT}
+        wanted = {
+            name: value
+            for name, value in wanted.items()
+            if not any(value == off and type(value) is type(off) for off in _OFF.get(name, ()))
+        }
+        if "max_completion_tokens" in wanted:
+            wanted["max_tokens"] = wanted.pop("max_completion_tokens")
+        if isinstance(wanted.get("stop"), str):
+            wanted["stop"] = [wanted["stop"]]
+        for name, value in wanted.items():
+            if name not in cls.__struct_fields__:
+                raise OptionError(name, "is not supported")
+            try:
+                msgspec.convert({name: value}, cls, str_keys=True)
+            except msgspec.ValidationError as error:
+                raise OptionError(name, f"is wrong: {str(error).partition(' - at ')[0]}") from None
+        return msgspec.convert(wanted, cls, str_keys=True)

@@ -1,0 +1,154 @@
+"""OpenAI's completions and chat completions, whole or streamed."""
+
+import secrets
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from slicewise_server import limits
+from slicewise_server.errors import OptionError, RequestError
+from slicewise_server.generator import Delta, Tally
+from slicewise_server.model import Model
+from slicewise_server.options import Options
+from slicewise_server.protocols import openai, wire
+from slicewise_server.protocols.exchange import accounted, timing
+from slicewise_server.protocols.http.messages import Request, Response
+
+if TYPE_CHECKING:
+    from slicewise_server.protocols.tracing import Tracing
+
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_COMPLETION_TOKENS = 16  # As OpenAI has it. A chat may fill the context.
+
+
+class Completion:
+    def __init__(self, model: Model, request: Request, tracing: "Tracing | None", *, is_chat: bool) -> None:
+        self._model, self._request, self._tracing, self._is_chat = model, request, tracing, is_chat
+        self._tally, self._id = Tally(), f"{'chatcmpl' if is_chat else 'cmpl'}-{secrets.token_hex(12)}"
+        self._is_streamed = self._wants_usage = self._is_greedy = False
+        self._created = int(time.time())
+
+    async def answer(self) -> Response:
+        """A stream begins only with its first token, so that a refusal until then still has its status."""
+        deltas = self._deltas()
+        first = await anext(deltas)
+        if self._is_streamed:
+            events = self._events(first, deltas)
+            return Response(
+                await anext(events),
+                content_type=b"text/event-stream",
+                headers=b"Cache-Control: no-store\r\n",
+                rest=events,
+                trailers=self._trailers,
+            )
+        choices: dict[int, list[Delta]] = {}
+        for delta in [first, *[each async for each in deltas]]:
+            choices.setdefault(delta.choice, []).append(delta)
+        whole = [
+            Delta(choice, "".join(each.text for each in own), own[-1].finish) for choice, own in sorted(choices.items())
+        ]
+        response = Response.json(self._envelope([self._choice(each, is_first=True) for each in whole]) | self._usage())
+        response.headers += b"Server-Timing: %b\r\n" % timing(self._tally.usage.alone, self._tally.usage.work)
+        response.headers += b"" if self._is_greedy else b"Cache-Control: no-store\r\n"
+        return response
+
+    async def _deltas(self) -> AsyncGenerator[Delta]:
+        model = self._model
+        with accounted(model, self._request.headers, self._tracing):
+            message = wire.json_object(self._request.content())
+            if type(name := message.pop("model", None)) is not str:
+                raise OptionError("model", "must name the model")
+            model.require(name)
+            generator, given = model.generator, message.pop("messages" if self._is_chat else "prompt", None)
+            self._read_streaming(message.pop("stream", None), message.pop("stream_options", None))
+            if not self._is_chat and message.get("max_tokens") is None:
+                message["max_tokens"] = _COMPLETION_TOKENS
+            options, task = Options.of(message), generator.task
+            self._is_greedy = options.is_greedy
+            jobs = (
+                [partial(task.encode_chat, _messages(given))]
+                if self._is_chat
+                else [partial(task.encode, each) for each in _prompts(given)]
+            )
+            prompts = [await model.aside(job) for job in jobs]
+            async with aclosing(generator.generate(prompts, options, self._tally)) as deltas:
+                async for delta in deltas:
+                    yield delta
+
+    def _read_streaming(self, stream: object, options: object) -> None:
+        if stream is not None and type(stream) is not bool:
+            raise OptionError("stream", "must be true or false")
+        if options is not None and (not isinstance(options, dict) or options.keys() - {"include_usage"}):
+            raise OptionError("stream_options", "may have only include_usage")
+        self._is_streamed, self._wants_usage = bool(stream), bool(options and options.get("include_usage"))
+
+    async def _events(self, first: Delta, deltas: AsyncGenerator[Delta]) -> AsyncGenerator[bytes]:
+        begun = {first.choice}
+        async with aclosing(deltas):
+            yield _event(self._envelope([self._choice(first, is_first=True)]))
+            try:
+                async for delta in deltas:
+                    if delta.text or delta.finish or delta.choice not in begun:
+                        yield _event(self._envelope([self._choice(delta, is_first=delta.choice not in begun)]))
+                        begun.add(delta.choice)
+            except RequestError as error:
+                yield b"data: %b\n\n" % openai.refusal(error).body
+                return
+        yield (_event(self._envelope([]) | self._usage()) if self._wants_usage else b"") + b"data: [DONE]\n\n"
+
+    def _trailers(self) -> bytes:
+        return b"Server-Timing: %b\r\n" % timing(self._tally.first_token_seconds or 0, self._tally.usage.work)
+
+    def _envelope(self, choices: list[dict[str, Any]]) -> dict[str, Any]:
+        chat = "chat.completion.chunk" if self._is_streamed else "chat.completion"
+        kind = chat if self._is_chat else "text_completion"
+        return {"id": self._id, "object": kind, "created": self._created, "model": self._model.name, "choices": choices}
+
+    def _choice(self, delta: Delta, *, is_first: bool) -> dict[str, Any]:
+        message = ({"role": "assistant"} if is_first else {}) | {"content": delta.text}
+        content = {"delta" if self._is_streamed else "message": message} if self._is_chat else {"text": delta.text}
+        return {"index": delta.choice, **content, "logprobs": None, "finish_reason": delta.finish}
+
+    def _usage(self) -> dict[str, Any]:
+        read, written = self._tally.prompt_tokens, self._tally.completion_tokens
+        counts = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+        return {"usage": counts | {"prompt_tokens_details": {"cached_tokens": self._tally.reused_tokens}}}
+
+
+def _event(content: dict[str, Any]) -> bytes:
+    return b"data: %b\n\n" % orjson.dumps(content)
+
+
+def _prompts(given: Any) -> list[Any]:
+    is_one = type(given) is str or (type(given) is list and given and type(given[0]) is int)
+    prompts = [given] if is_one else given
+    if type(prompts) is not list or not 0 < len(prompts) <= limits.MAX_PROMPTS or set(map(type, prompts)) - {str, list}:
+        raise OptionError(
+            "prompt", f"must be a text or a list of token ids, or a list of 1 to {limits.MAX_PROMPTS} of either"
+        )
+    return prompts
+
+
+def _messages(given: Any) -> list[dict[str, str]]:
+    if type(given) is not list or not given:
+        raise OptionError("messages", "must be a list of at least one message")
+    found = []
+    for place, message in enumerate(given):
+        if type(message) is not dict or type(role := message.get("role")) is not str or role not in _ROLES:
+            raise OptionError(f"messages[{place}].role", f"must be one of {', '.join(_ROLES)}")
+        if message.get("tool_calls"):
+            raise OptionError(f"messages[{place}].tool_calls", "is not supported")
+        content = message.get("content")
+        parts = (
+            [each.get("text") if type(each) is dict else None for each in content]
+            if type(content) is list
+            else [content]
+        )
+        if not all(type(each) is str for each in parts):
+            raise OptionError(f"messages[{place}].content", "must be text; other kinds are not supported")
+        found.append({"role": _ROLES[role], "content": "\n".join(map(str, parts))})
+    return found
