@@ -24,6 +24,8 @@ VALID = {
         for uri in ("s3://b/k", "gs://b", "https://h/m.zip?s=1", "pvc://c", "pvc://c/p")
     },
     "an objective": manifest(slo={"latency": "200ms", "percentile": 99.9}, server={"compile": False}),
+    "another engine": manifest(server={"image": "e", "args": ["$(MODEL)"], "port": 80, "readinessPath": "/up"}),
+    "streams": manifest(slo={"latency": "1s", "timePerToken": "50ms"}, server={"parallelism": "pipeline"}),
     "whole float": manifest(replicas=3.0),
     "minimum above the default maximum": manifest(scaling={"minReplicas": 20}),
     "replicas beside scaling": manifest(replicas=0, scaling={"maxReplicas": 2}),
@@ -73,6 +75,8 @@ INVALID = {
     "unknown scheme": (manifest(model={"uri": "ftp://host/model"}), "spec.model.uri"),
     "claim in capitals": (manifest(model={"uri": "pvc://Claim/path"}), "spec.model.uri"),
     "switch as text": (manifest(server={"compile": "true"}), "spec.server.compile"),
+    "an engine with no image": (manifest(server={"port": 8000}), "spec.server.image"),
+    "our setting for another engine": (manifest(server={"image": "e", "port": 1, "compile": False}), "spec.server"),
     "objective with no latency": (manifest(slo={"percentile": 99}), "spec.slo.latency"),
     "relative file": (manifest(model={"uri": "file://model"}), "spec.model.uri"),
     "unknown task": (manifest(model={"uri": "hf://a/b", "task": "telepathy"}), "spec.model.task"),

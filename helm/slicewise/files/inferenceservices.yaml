@@ -166,13 +166,52 @@ spec:
                         type: string
                         description: The longest that a request waits for a batch to fill. Default 2ms.
                     type: object
+                  parallelism:
+                    enum:
+                    - tensor
+                    - pipeline
+                    type: string
+                    description: 'How a language model is split over gpu.count GPUs: within each layer (the default), or by
+                      layer.'
                   image:
                     maxLength: 512
                     pattern: ^\S+$
                     type: string
-                    description: A build of the Slicewise server to use instead of the chart's, such as one with your handler's
-                      libraries.
+                    description: A build of the Slicewise server or, with any of the next four fields, another engine such
+                      as vLLM.
+                  command:
+                    items:
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                    description: Another engine's program. By default, the image's entry point.
+                  args:
+                    items:
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                    description: Its arguments, which may use $(MODEL), $(MODEL_REVISION) and $(MODEL_NAME).
+                  port:
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                    description: Its HTTP port. Default 8000.
+                  readinessPath:
+                    maxLength: 256
+                    pattern: ^/\S*$
+                    type: string
+                    description: What answers 200 once it is ready. Default /health.
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .image
+                  message: is needed with command, args, port or readinessPath, which describe another engine
+                  rule: '!(has(self.command) || has(self.args) || has(self.port) || has(self.readinessPath)) || has(self.image)'
+                - message: precision, compile, batching and parallelism are for the Slicewise server; give another engine
+                    args
+                  rule: '!(has(self.command) || has(self.args) || has(self.port) || has(self.readinessPath)) || !(has(self.precision)
+                    || has(self.compile) || has(self.batching) || has(self.parallelism))'
               gpu:
                 description: 'The GPU of each replica: one MIG slice, or whole GPUs. Without it the model runs on the CPU.'
                 properties:
@@ -190,7 +229,7 @@ spec:
                     maximum: 16
                     minimum: 1
                     type: integer
-                    description: A number of whole GPUs. A handler may use them all; a built-in task uses the first.
+                    description: A number of whole GPUs. A language model is split over them, and a handler may use them all.
                 type: object
                 x-kubernetes-validations:
                 - message: 'set exactly one of profile, memory and count: a pod can use only one MIG slice, so for more ask
@@ -293,10 +332,17 @@ spec:
                 description: The latency objective. Changing it restarts no pod.
                 properties:
                   latency:
-                    description: Replicas are added, and batches kept short, for requests to be answered within this.
+                    description: Replicas are added, and batches kept short, for requests to be answered, or streams to begin,
+                      within this.
                     maxLength: 32
                     pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
+                  timePerToken:
+                    maxLength: 32
+                    pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                    description: A stream whose tokens are further apart than this on average is a miss, and counts against
+                      a canary.
                   percentile:
                     default: 95
                     description: The percent of requests that must be. Canaries' latency is compared at it too.
@@ -677,13 +723,53 @@ spec:
                                   type: string
                                   description: The longest that a request waits for a batch to fill. Default 2ms.
                               type: object
+                            parallelism:
+                              enum:
+                              - tensor
+                              - pipeline
+                              type: string
+                              description: 'How a language model is split over gpu.count GPUs: within each layer (the default),
+                                or by layer.'
                             image:
                               maxLength: 512
                               pattern: ^\S+$
                               type: string
-                              description: A build of the Slicewise server to use instead of the chart's, such as one with
-                                your handler's libraries.
+                              description: A build of the Slicewise server or, with any of the next four fields, another engine
+                                such as vLLM.
+                            command:
+                              items:
+                                type: string
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                              description: Another engine's program. By default, the image's entry point.
+                            args:
+                              items:
+                                type: string
+                              maxItems: 256
+                              minItems: 1
+                              type: array
+                              description: Its arguments, which may use $(MODEL), $(MODEL_REVISION) and $(MODEL_NAME).
+                            port:
+                              maximum: 65535
+                              minimum: 1
+                              type: integer
+                              description: Its HTTP port. Default 8000.
+                            readinessPath:
+                              maxLength: 256
+                              pattern: ^/\S*$
+                              type: string
+                              description: What answers 200 once it is ready. Default /health.
                           type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .image
+                            message: is needed with command, args, port or readinessPath, which describe another engine
+                            rule: '!(has(self.command) || has(self.args) || has(self.port) || has(self.readinessPath)) ||
+                              has(self.image)'
+                          - message: precision, compile, batching and parallelism are for the Slicewise server; give another
+                              engine args
+                            rule: '!(has(self.command) || has(self.args) || has(self.port) || has(self.readinessPath)) ||
+                              !(has(self.precision) || has(self.compile) || has(self.batching) || has(self.parallelism))'
                         gpu:
                           description: 'The GPU of each replica: one MIG slice, or whole GPUs. Without it the model runs on
                             the CPU.'
@@ -702,7 +788,8 @@ spec:
                               maximum: 16
                               minimum: 1
                               type: integer
-                              description: A number of whole GPUs. A handler may use them all; a built-in task uses the first.
+                              description: A number of whole GPUs. A language model is split over them, and a handler may
+                                use them all.
                           type: object
                           x-kubernetes-validations:
                           - message: 'set exactly one of profile, memory and count: a pod can use only one MIG slice, so for

@@ -14,6 +14,7 @@ MANAGED = f"{MANAGED_BY_LABEL}={MANAGER}"
 COMPONENT_LABEL = f"{GROUP}/component"
 SERVICE_LABEL = f"{GROUP}/service"
 REVISION_LABEL = f"{GROUP}/revision"
+FOREIGN_LABEL = f"{GROUP}/foreign-engine"
 COMMAND_ANNOTATION = f"{GROUP}/command"
 MOVE_ANNOTATION = f"{GROUP}/move"
 # On nodes.

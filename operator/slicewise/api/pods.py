@@ -1,5 +1,6 @@
 """Reading a pod the same way in the operator and the router."""
 
+from slicewise.api import names
 from slicewise.api.schema import Json
 
 
@@ -16,6 +17,17 @@ def is_leaving(body: Json) -> bool:
 def is_serving(pod: Json) -> bool:
     """A pod that is being deleted may still be Ready, but must get no new request."""
     return condition(pod, "Ready").get("status") == "True" and not is_leaving(pod)
+
+
+def is_foreign(pod: Json) -> bool:
+    """Whether it runs an engine of the user's."""
+    return names.FOREIGN_LABEL in pod["metadata"].get("labels", {})
+
+
+def model_port(pod: Json) -> int:
+    containers = pod.get("spec", {}).get("containers", [])
+    ports = (port for each in containers if each["name"] == names.MODEL_CONTAINER for port in each.get("ports", []))
+    return next((port["containerPort"] for port in ports), names.MODEL_PORT)
 
 
 def pod_url(pod: Json, port: int) -> str | None:

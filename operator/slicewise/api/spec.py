@@ -18,7 +18,9 @@ class Slo(Struct):
     """The latency objective. Changing it restarts no pod."""
 
     latency: Duration
-    """Replicas are added, and batches kept short, for requests to be answered within this."""
+    """Replicas are added, and batches kept short, for requests to be answered, or streams to begin, within this."""
+    time_per_token: Duration | None = None
+    """A stream whose tokens are further apart than this on average is a miss, and counts against a canary."""
     percentile: Annotated[Number, Field(ge=50, le=99.99)] = _DEFAULT_PERCENTILE
     """The percent of requests that must be. Canaries' latency is compared at it too."""
 

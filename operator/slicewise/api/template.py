@@ -15,6 +15,9 @@ from slicewise.api.schema import Count, Duration, ObjectName, Opaque, Quantity, 
 
 _URI = r"^(hf://[^/]|s3://[^/]|gs://[^/]|https?://[^/]|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/|$)|file:///)"
 
+_IS_FOREIGN = "has(self.command) || has(self.args) || has(self.port) || has(self.readinessPath)"
+_OURS_ONLY = ("precision", "compile", "batching", "parallelism")
+
 Task = Literal[
     "text-classification",
     "token-classification",
@@ -100,8 +103,36 @@ class Server(Struct):
     startup_timeout: Duration | None = None
     """How long a pod may take to download, load and warm up before it is restarted. Default 30m."""
     batching: Batching | None = None
+    parallelism: Literal["tensor", "pipeline"] | None = None
+    """How a language model is split over gpu.count GPUs: within each layer (the default), or by layer."""
     image: Annotated[Text, Field(pattern=r"^\S+$", max_length=512)] | None = None
-    """A build of the Slicewise server to use instead of the chart's, such as one with your handler's libraries."""
+    """A build of the Slicewise server or, with any of the next four fields, another engine such as vLLM."""
+    command: Annotated[list[Text], Field(min_length=1, max_length=64)] | None = None
+    """Another engine's program. By default, the image's entry point."""
+    args: Annotated[list[Text], Field(min_length=1, max_length=256)] | None = None
+    """Its arguments, which may use $(MODEL), $(MODEL_REVISION) and $(MODEL_NAME)."""
+    port: Annotated[Count, Field(ge=1, le=65535)] | None = None
+    """Its HTTP port. Default 8000."""
+    readiness_path: Annotated[Text, Field(pattern=r"^/\S*$", max_length=256)] | None = None
+    """What answers 200 once it is ready. Default /health."""
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            f"!({_IS_FOREIGN}) || has(self.image)",
+            lambda self: not self.is_foreign or self.image is not None,
+            "is needed with command, args, port or readinessPath, which describe another engine",
+            field="image",
+        ),
+        Rule(
+            f"!({_IS_FOREIGN}) || !({' || '.join(f'has(self.{name})' for name in _OURS_ONLY)})",
+            lambda self: not self.is_foreign or all(getattr(self, name) is None for name in _OURS_ONLY),
+            "precision, compile, batching and parallelism are for the Slicewise server; give another engine args",
+        ),
+    )
+
+    @property
+    def is_foreign(self) -> bool:
+        return bool(self.command or self.args or self.port or self.readiness_path)
 
 
 class Gpu(Struct):
@@ -112,7 +143,7 @@ class Gpu(Struct):
     memory: Quantity | None = None
     """The smallest slice with that much usable memory or, if there is none, a whole GPU."""
     count: Annotated[Count, Field(ge=1, le=16)] | None = None
-    """A number of whole GPUs. A handler may use them all; a built-in task uses the first."""
+    """A number of whole GPUs. A language model is split over them, and a handler may use them all."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
@@ -183,6 +214,10 @@ class Template(Struct):
     server: Server | None = None
     gpu: Gpu | None = None
     pod: Pod | None = None
+
+    @property
+    def gpus(self) -> int:
+        return (self.gpu.count or 1) if self.gpu else 0
 
     def revision_name(self, service: str, variant: str | None = None, size: str | None = None) -> str:
         """A name that stays the same for as long as the pods would, and that fits in a label.

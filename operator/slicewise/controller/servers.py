@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from slicewise.api import names
-from slicewise.api.pods import is_serving, pod_url
+from slicewise.api.pods import is_foreign, is_serving, pod_url
 from slicewise.api.schema import Json
 from slicewise.clients.pods import Pods, ServerState
 from slicewise.policy.observed import Measured, Stage, Workload
@@ -41,7 +41,7 @@ class Servers:
         return replace(workload, stage=min(stages, default=None), weights=tuple(loaded), measured=measured)
 
     async def refresh(self, pods: Iterable[Json]) -> None:
-        running = {_run(pod): pod for pod in pods if pod["status"].get("phase") == "Running"}
+        running = {_run(pod): pod for pod in pods if pod["status"].get("phase") == "Running" and not is_foreign(pod)}
         self._states = {run: state for run, state in self._states.items() if run in running}
         self._silences = Counter({run: count for run, count in self._silences.items() if run in running})
         with suppress(TimeoutError):

@@ -12,8 +12,8 @@ from slicewise.api.device import Device
 from slicewise.api.schema import Json, duration
 from slicewise.api.service import Metadata, reference
 from slicewise.api.status import Revision
-from slicewise.api.template import Batching, Pod, Resources, Server, Template
-from slicewise.manifests import storage, workload
+from slicewise.api.template import Pod, Resources, Server, Template
+from slicewise.manifests import engine, storage, workload
 from slicewise.policy.slicing import offers
 
 _SCRATCH = "/var/cache/slicewise"
@@ -40,7 +40,7 @@ _PASSED_ON = (
 def deployment(service: Metadata, revision: Revision, moving: int = 0) -> Json:
     """`moving` is how many of its pods are to be replaced before they go."""
     template = Template.model_validate(revision.template)
-    pod = template.pod or Pod()
+    pod, is_foreign = template.pod or Pod(), bool(template.server and template.server.is_foreign)
     selector = {names.SERVICE_LABEL: service.name, names.REVISION_LABEL: revision.name}
     labels = selector | {names.MANAGED_BY_LABEL: names.MANAGER, names.COMPONENT_LABEL: names.MODEL_COMPONENT}
     spec = workload.pod_spec() | {name: value for name, value in pod.wire().items() if name in _PASSED_ON}
@@ -49,6 +49,11 @@ def deployment(service: Metadata, revision: Revision, moving: int = 0) -> Json:
         "containers": [_container(service.name, revision, template, pod)],
         "volumes": [{"name": "slicewise-scratch", "emptyDir": {}}, *storage.volumes(template.model), *pod.volumes],
     }
+    if is_foreign or template.gpus > 1:
+        _share_memory(spec)
+    if is_foreign:
+        # vLLM's image, like those made for OpenShift, lets any user write who is in this group.
+        spec["securityContext"]["runAsGroup"] = 0
     if template.model.cache:
         spec["securityContext"] |= workload.SHARED_VOLUMES
     if revision.device:
@@ -60,23 +65,26 @@ def deployment(service: Metadata, revision: Revision, moving: int = 0) -> Json:
         "labels": labels,
         "ownerReferences": [reference(service.name, service.uid) | {"controller": True}],
     }
-    annotations = workload.scrape_annotations(names.MODEL_PORT) | pod.annotations
-    pod_template = {"metadata": {"labels": pod.labels | labels, "annotations": annotations}, "spec": spec}
+    annotations = ({} if is_foreign else workload.scrape_annotations(names.MODEL_PORT)) | pod.annotations
+    pod_labels = pod.labels | labels | ({names.FOREIGN_LABEL: "true"} if is_foreign else {})
+    pod_template = {"metadata": {"labels": pod_labels, "annotations": annotations}, "spec": spec}
     return workload.deployment(metadata, revision.replicas + min(moving, revision.replicas), selector, pod_template)
 
 
 def _container(name: str, revision: Revision, template: Template, pod: Pod) -> Json:
-    overridden = [variable.get("name") for variable in pod.env]
-    ours = _ENVIRONMENT | workload.tracing_environment(revision.tracing_endpoint, ratio=0)  # The router decides.
-    defaults = [{"name": key, "value": value} for key, value in ours.items() if key not in overridden]
-    secret = [{"secretRef": {"name": template.model.secret_name}}] if template.model.secret_name else []
-    startup = duration((template.server and template.server.startup_timeout) or _DEFAULT_STARTUP)
+    server, overridden = template.server or Server(), [variable.get("name") for variable in pod.env]
+    startup = duration(server.startup_timeout or _DEFAULT_STARTUP)
     startup_seconds = min(max(1, math.ceil(startup.total_seconds())), 2**31 - 1)
-    container = workload.container(names.MODEL_PORT, startup_seconds) | {
+    if server.is_foreign:
+        container, own = engine.foreign(server, startup_seconds), engine.foreign_environment(name, template.model)
+    else:
+        container = engine.ours(name, template, startup_seconds)
+        own = workload.tracing_environment(revision.tracing_endpoint, ratio=0)  # The router decides.
+    defaults = [{"name": key, "value": value} for key, value in (_ENVIRONMENT | own).items() if key not in overridden]
+    secret = [{"secretRef": {"name": template.model.secret_name}}] if template.model.secret_name else []
+    container |= {
         "name": names.MODEL_CONTAINER,
         "image": revision.image,
-        "command": ["slicewise-server"],
-        "args": _arguments(name, template),
         "env": [*defaults, *pod.env],
         "resources": _resources(revision.device, pod.resources or Resources()),
         "volumeMounts": [
@@ -90,27 +98,12 @@ def _container(name: str, revision: Revision, template: Template, pod: Pod) -> J
     return container
 
 
-def _arguments(name: str, template: Template) -> list[str]:
-    model, server = template.model, template.server or Server()
-    batching = server.batching or Batching()
-    flags = {
-        "name": name,
-        "host": "0.0.0.0",
-        "port": names.MODEL_PORT,
-        "device": "cuda" if template.gpu else "cpu",
-        "task": model.task,
-        "handler": model.handler,
-        "max-batch-size": batching.max_size,
-        "max-batch-wait": batching.max_wait,
-        "precision": server.precision,
-        "compile": server.compile,
-        "measure": template.gpu and template.gpu.is_auto,
-        "allow-pickle": model.allow_pickle,
-        "trust-remote-code": model.trust_remote_code,
-        "cache": model.cache and storage.CACHE_PATH,
-    }
-    options = [f"--{flag}" if value is True else f"--{flag}={value}" for flag, value in flags.items() if value]
-    return ["serve", storage.uri_in_pod(model), *options]
+def _share_memory(spec: Json) -> None:
+    """Ranks talk through /dev/shm, of which a container gets only 64 MiB."""
+    mounts = spec["containers"][0]["volumeMounts"]
+    if all(mount.get("mountPath") != "/dev/shm" for mount in mounts):
+        mounts.append({"name": "slicewise-shm", "mountPath": "/dev/shm"})
+        spec["volumes"].append({"name": "slicewise-shm", "emptyDir": {"medium": "Memory"}})
 
 
 def _resources(device: Device | None, written: Resources) -> Json:

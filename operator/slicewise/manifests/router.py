@@ -72,7 +72,7 @@ def dependents(account: Json, settings: RouterSettings, replicas: int, key_secre
     if settings.model_peers is not None:
         ingress = {
             "from": [{"podSelector": {"matchLabels": _SELECTOR}}, *settings.model_peers],
-            "ports": [{"port": names.MODEL_PORT}],
+            "ports": [{"port": "http"}],
         }
         models = {"matchLabels": {names.COMPONENT_LABEL: names.MODEL_COMPONENT}}
         policy = {"podSelector": models, "policyTypes": ["Ingress"], "ingress": [ingress]}

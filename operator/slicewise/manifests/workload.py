@@ -12,7 +12,7 @@ _USER = 65532
 SHARED_VOLUMES = {"fsGroup": _USER, "fsGroupChangePolicy": "OnRootMismatch"}
 
 
-def container(port: int, startup_seconds: int) -> Json:
+def container(port: int, startup_seconds: int, ready: str = "/v2/health/ready") -> Json:
     def probe(path: str, period: int, failures: int) -> Json:
         return {
             "httpGet": {"path": path, "port": "http"},
@@ -23,8 +23,8 @@ def container(port: int, startup_seconds: int) -> Json:
 
     return {
         "ports": [{"name": "http", "containerPort": port}],
-        "startupProbe": probe("/v2/health/ready", period=1, failures=startup_seconds) | _NO_DRAIN,
-        "readinessProbe": probe("/v2/health/ready", period=2, failures=3),
+        "startupProbe": probe(ready, period=1, failures=startup_seconds) | _NO_DRAIN,
+        "readinessProbe": probe(ready, period=2, failures=3),
         "livenessProbe": probe("/v2/health/live", period=10, failures=6) | _NO_DRAIN,
         "lifecycle": {"preStop": {"sleep": {"seconds": _LINGER_SECONDS}}},
         "terminationMessagePolicy": "FallbackToLogsOnError",

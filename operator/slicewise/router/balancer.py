@@ -2,10 +2,14 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from hashlib import blake2b
 from random import random
 from typing import NamedTuple
 
 from slicewise.api.trial import baseline
+
+# A conversation leaves the pod that holds its prefix once that has this much more to do than another.
+_LOYALTY_FACTOR, _LOYALTY_REQUESTS = 1.25, 1
 
 
 class Address(NamedTuple):
@@ -18,6 +22,7 @@ class Pod(NamedTuple):
     address: Address
     is_far: bool = False
     """Whether it is known to be in another zone."""
+    is_foreign: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -30,6 +35,8 @@ class Endpoint:
     """When it became ready, or came back from an ejection."""
     handicap: float = 1
     in_flight: int = 0
+    surplus: float = 0
+    """How much more work those are than as many usual requests."""
     answers: int = 0
     is_timed: bool = True
     """Whether its latency counts in a comparison of revisions."""
@@ -44,6 +51,10 @@ class Endpoint:
     failures_in_a_row: int = 0
     ejected_until: float = 0
     ejections: int = 0
+
+    @property
+    def cost(self) -> float:
+        return (self.in_flight + self.surplus + 1) * self.handicap
 
 
 class Pool:
@@ -82,7 +93,7 @@ class Pool:
         for place, endpoint in enumerate(ranked):
             endpoint.is_timed = place < size
 
-    def pick(self, tried: Collection[Endpoint] = ()) -> Endpoint | None:
+    def pick(self, tried: Collection[Endpoint] = (), conversation: bytes | None = None) -> Endpoint | None:
         """The cheaper of two at random, one of them near. Always taking the cheapest would herd routers onto it."""
         near, serving = self._near, self.serving
         if tried:
@@ -95,4 +106,9 @@ class Pool:
             return None
         first, place = near[int(random() * len(near))], int(random() * (len(serving) - 1))
         second = serving[-1] if serving[place] is first else serving[place]
-        return second if (second.in_flight + 1) * second.handicap < (first.in_flight + 1) * first.handicap else first
+        cheaper = second if second.cost < first.cost else first
+        if conversation is None:
+            return cheaper
+        # Rendezvous hashing: all routers agree, and a pod that comes or goes moves only its own share.
+        home = max(serving, key=lambda each: blake2b(each.pod.name.encode(), key=conversation).digest())
+        return home if home.cost <= _LOYALTY_FACTOR * cheaper.cost + _LOYALTY_REQUESTS else cheaper

@@ -26,7 +26,7 @@ def key_of(call: Call[Any], revision: str) -> Key | None:
         return None
     if not call.is_work or not call.path.partition(b"?")[0].endswith(_CACHEABLE_PATHS):
         return None
-    if call.is_sampled:
+    if call.wish.is_sampled:
         return None
     digest = sha256(b"\n".join([call.path, *(call.headers.get(name, b"") for name in _VARY), b""]))
     digest.update(call.body)

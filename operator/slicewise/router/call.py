@@ -10,10 +10,9 @@ from random import getrandbits
 from time import monotonic
 from typing import Generic, Self, TypeVar
 
-import msgspec
-
 from slicewise.api import names
 from slicewise.router.balancer import Endpoint
+from slicewise.router.generation import Wish
 from slicewise.router.incoming import Incoming
 from slicewise.router.trials.answers import Rows
 
@@ -28,6 +27,7 @@ GATEWAY = names.GATEWAY_HEADER.lower().encode()
 CONNECT_SECONDS = 2
 MOST_COMPARED_BYTES = 2**20
 _LONGEST_ID = 128
+_NO_GENERATION = Wish(is_sampled=False)
 _TIMING = re.compile(rb"alone;dur=(\d{1,9}\.\d+), work;dur=(\d{1,9}\.\d+)")
 
 
@@ -37,11 +37,6 @@ class Purpose(Enum):
     INFERENCE = auto()
     GENERATION = auto()
     FEEDBACK = auto()
-
-
-class _Sampling(msgspec.Struct):
-    temperature: float | None = None
-    stream: bool | None = None
 
 
 @dataclass(slots=True)
@@ -82,6 +77,8 @@ class Call(ABC, Generic[ReplyT]):
     is_relayed = False
     is_copy = False
     """Whether its reply is for the router alone."""
+    seconds_per_token = 0.0
+    _wish: Wish | None = None
 
     def __init__(self, method: bytes, path: bytes, headers: Headers, purpose: Purpose, incoming: Incoming) -> None:
         self.incoming = incoming
@@ -101,15 +98,11 @@ class Call(ABC, Generic[ReplyT]):
         self.deadline = self.started + (seconds if seconds < self.patience else self.patience)
 
     @property
-    def is_sampled(self) -> bool:
-        """Whether asking again may well give another answer."""
-        if self.purpose is not Purpose.GENERATION:
-            return False
-        try:
-            options = msgspec.json.decode(self.body, type=_Sampling)
-        except msgspec.DecodeError:
-            return True
-        return options.temperature != 0 or bool(options.stream)
+    def wish(self) -> Wish:
+        """Only once the body is in."""
+        if self._wish is None:
+            self._wish = Wish.of(self.body) if self.purpose is Purpose.GENERATION else _NO_GENERATION
+        return self._wish
 
     def copy(self) -> Self:
         """With all of the model's time limit, however much of it this one has used."""

@@ -1,5 +1,7 @@
 """Measuring what scaling needs to know of one model: how requests arrive, what they cost, and which waited too long."""
 
+import math
+
 from slicewise.api.metrics import allowed_wait, slot_seconds
 from slicewise.router.balancer import Pool
 from slicewise.router.call import Reply
@@ -11,6 +13,7 @@ _LASTING_SECONDS = 3
 class Demand:
     def __init__(self) -> None:
         self.objective: float | None = None
+        self.seconds_per_token = math.inf
         self.arrivals = self.missed = self.too_slow = 0
         self.crowding = self.waited_seconds = 0.0
         self.held = 0
@@ -41,6 +44,13 @@ class Demand:
             self.miss(now)
         else:
             self._missing_since = None
+
+    def dawdled(self, company: int, now: float) -> None:
+        """A stream was over the bound on time per token. If it had its pod to itself, more pods would not help."""
+        if company == 1:
+            self.too_slow += 1
+        else:
+            self.miss(now)
 
     def miss(self, now: float) -> None:
         self.missed += 1

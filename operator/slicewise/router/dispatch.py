@@ -63,12 +63,14 @@ async def _ask_revision(call: Call[ReplyT], route: Route, pool: Pool) -> ReplyT 
     """None if none of its pods could be reached."""
     tried: list[Endpoint] = []
     refusal: ReplyT | None = None
-    while endpoint := pool.pick(tried):
+    _, weight, conversation = call.wish
+    while endpoint := pool.pick(tried, conversation):
         tried.append(endpoint)
         call.endpoint, sent = endpoint, monotonic()
         call.attempts += 1
         health.sent(endpoint, sent)
         call.company = endpoint.in_flight = endpoint.in_flight + 1
+        endpoint.surplus += weight - 1
         try:
             reply = await call.ask(endpoint)
         except UnreachableError:
@@ -85,6 +87,7 @@ async def _ask_revision(call: Call[ReplyT], route: Route, pool: Pool) -> ReplyT 
             raise
         finally:
             endpoint.in_flight -= 1
+            endpoint.surplus -= weight - 1
         if call.is_work:
             health.answered(pool, endpoint, reply.status, reply.began - sent, monotonic())
         else:

@@ -59,16 +59,21 @@ class Meter:
         since = self.in_flight.pop(call)
         self._busy_seconds += now - since
         alone, work = cost(reply, seconds, call.company, pool)
-        self.demand.served(reply.began - since, alone, now)
-        if scorecard := self.scorecards.get(pool.revision):
-            scorecard.succeed(call.endpoint, seconds, now)
+        if call.seconds_per_token > self.demand.seconds_per_token:
+            self.demand.dawdled(max(call.company, call.endpoint.in_flight + 1 if call.endpoint else 1), now)
+            self.score(pool.revision, Result.ERROR)
+        else:
+            self.demand.served(reply.began - since, alone, now)
+            if scorecard := self.scorecards.get(pool.revision):
+                scorecard.succeed(call.endpoint, seconds, now)
         if tally := self.tallies.get(pool.revision):
             tally.outcomes[Outcome.OK] += 1
             tally.latencies[bisect_left(LATENCY_BUCKETS, seconds)] += 1
             tally.seconds += seconds
             tally.alone_seconds += alone
-            # A stream keeps its pod at work long after its first part.
-            tally.work_seconds += work + (now - reply.began) / call.company if call.is_relayed else work
+            tally.work_seconds += work
+            if call.is_relayed and not reply.timing:  # A stream keeps its pod at work long after its first part.
+                tally.work_seconds += (now - reply.began) / call.company
 
     def fail(self, call: Call[Any], revision: str, outcome: Outcome, status: int | None, now: float) -> None:
         """A model's own error is no miss: more replicas would not have helped."""

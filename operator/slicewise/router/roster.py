@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from slicewise.api import names
-from slicewise.api.pods import condition, is_leaving, is_serving, pod_url
+from slicewise.api.pods import condition, is_foreign, is_leaving, is_serving, model_port, pod_url
 from slicewise.api.schema import Json
 from slicewise.router.balancer import Address, Pod
 
@@ -33,13 +33,14 @@ class Roster:
         for pod in pods:
             name, revision = pod["metadata"]["name"], _label(pod, names.REVISION_LABEL)
             is_router = _label(pod, names.COMPONENT_LABEL) == names.ROUTER_COMPONENT
-            if is_leaving(pod) or not (url := pod_url(pod, names.ROUTER_PORT if is_router else names.MODEL_PORT)):
+            port = names.ROUTER_PORT if is_router else model_port(pod)
+            if is_leaving(pod) or not (url := pod_url(pod, port)):
                 continue
             if is_router:
                 self.peers += [url] if is_serving(pod) and name != self._own_pod else []
                 continue
             is_far = zone is not None and _label(pod, names.ZONE_LABEL) not in (zone, None)
-            entry = Pod(name, Address(pod["status"]["podIP"], names.MODEL_PORT), is_far)
+            entry = Pod(name, Address(pod["status"]["podIP"], port), is_far, is_foreign(pod))
             if is_serving(pod) or name in self._vouched:
                 ready[revision].append(entry)
             elif condition(pod, "ContainersReady").get("status") == "True":

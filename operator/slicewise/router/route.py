@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -60,6 +61,8 @@ class Route:
         objective = duration(latency).total_seconds() if latency else None
         self.objective = b"%g" % (objective or 0)
         self.meter.demand.aim_for(objective)
+        per_token = spec.get("slo", {}).get("timePerToken")
+        self.meter.demand.seconds_per_token = duration(per_token).total_seconds() if per_token else math.inf
         self.may_sleep = "replicas" not in spec and spec.get("scaling", {}).get("minReplicas") == 0
         stalled = condition(service, ConditionType.STALLED)
         is_broken = stalled.get("status") == "True" and stalled["reason"] not in ROLLOUT_REASONS

@@ -1,5 +1,6 @@
-"""The images that this cluster can "pull": the chart's three, each played by programs on this machine."""
+"""The images that can be "pulled": the chart's three and llama.cpp's, each played by programs on this machine."""
 
+import asyncio
 import os
 import sysconfig
 from dataclasses import dataclass, field
@@ -7,6 +8,10 @@ from functools import cache
 from pathlib import Path
 
 from slicewise.local import chart, tools
+from slicewise.local.errors import ClusterError
+
+LLAMA_CPP = "ghcr.io/ggml-org/llama.cpp:server"
+LLAMA_CPP_PACKAGES = ("llama.cpp ==9222 cpu_*",)
 
 # What a download needs to get through this machine's proxy. No credentials.
 _INHERITED = ("HF_ENDPOINT", "HF_HUB_", "HTTPS_PROXY", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -19,8 +24,16 @@ class Image:
     environment: dict[str, str] = field(default_factory=dict)
 
 
+async def pull(name: str) -> Image:
+    if name == LLAMA_CPP:
+        return Image(await asyncio.to_thread(tools.install, LLAMA_CPP_PACKAGES), "llama-server")
+    if name not in _of_the_chart():
+        raise ClusterError(f"the local cluster has only the images {', '.join(_of_the_chart())} and {LLAMA_CPP}")
+    return _of_the_chart()[name]
+
+
 @cache
-def available() -> dict[str, Image]:
+def _of_the_chart() -> dict[str, Image]:
     values, scripts = chart.default_values(), Path(sysconfig.get_path("scripts"))
     hub = Path(os.environ.get("HF_HOME") or tools.user_cache() / "huggingface") / "hub"
     server = {

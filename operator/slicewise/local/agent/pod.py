@@ -19,6 +19,7 @@ from slicewise.local.agent.nvidia.exporter import User
 from slicewise.local.agent.probes import Prober
 from slicewise.local.agent.sandbox import Sandbox, SetupError
 from slicewise.local.agent.status import Reporter
+from slicewise.local.errors import ClusterError
 
 log = logging.getLogger(__name__)
 
@@ -84,9 +85,10 @@ class PodRunner:
         if self.sandbox.gpus is None:
             return self._status.refuse("UnexpectedAdmissionError", "the node has no such GPU free")
         await self._mount()
-        if (image := images.available().get(self.sandbox.container["image"])) is None:
-            known = ", ".join(images.available())
-            return self._status.waiting("ErrImagePull", f"the local cluster has only the images {known}")
+        try:
+            image = await images.pull(self.sandbox.container["image"])
+        except ClusterError as error:
+            return self._status.waiting("ErrImagePull", str(error))
         for restarts in count():
             command, environment = await self._configure(image)
             self._status.update(restartCount=restarts)
@@ -112,7 +114,8 @@ class PodRunner:
     async def _configure(self, image: images.Image) -> tuple[list[str], dict[str, str]]:
         while True:
             try:
-                return self.sandbox.command(image), await self.sandbox.environment(image)
+                environment = await self.sandbox.environment(image)
+                return self.sandbox.command(image, environment), environment
             except (SetupError, ApiError) as error:
                 self._status.waiting("CreateContainerConfigError", str(error))
                 await asyncio.sleep(_RETRY_SECONDS)

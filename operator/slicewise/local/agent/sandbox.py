@@ -22,6 +22,7 @@ from slicewise.local.home import Home
 from slicewise.local.network import Network
 
 _SERVICE_NAME = re.compile(r"\b([a-z0-9-]+)\.([a-z0-9-]+)\.svc(?:\.cluster\.local)?\b")
+_REFERENCE = re.compile(r"\$\((\w+)\)")
 _TOKEN_SECONDS = 365 * 24 * 3600
 
 
@@ -89,14 +90,20 @@ class Sandbox:
         own |= {"NVIDIA_VISIBLE_DEVICES": ",".join(f"{each.kind}-{each.gpu}-{each.place}" for each in self.gpus or ())}
         return own | image.environment | {name: self.translate(value) for name, value in variables.items()}
 
-    def command(self, image: Image) -> list[str]:
+    def command(self, image: Image, environment: dict[str, str]) -> list[str]:
         program, *arguments = self.container.get("command", [image.entrypoint]) + self.container.get("args", [])
         if (found := shutil.which(program, path=image.programs)) is None:
             raise SetupError(f'exec: "{program}": executable file not found in $PATH')
         # The scheduler has granted a simulated GPU, and the CPU plays it.
         if self.gpus:
             arguments = ["--device=cpu" if each == "--device=cuda" else each for each in arguments]
-        return [found, *map(self.translate, arguments)]
+        return [
+            found,
+            *(
+                _REFERENCE.sub(lambda name: environment.get(name[1], name[0]), self.translate(each))
+                for each in arguments
+            ),
+        ]
 
     def translate(self, text: str) -> str:
         def service(name: re.Match[str]) -> str:

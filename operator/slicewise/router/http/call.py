@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 
 import msgspec
@@ -11,6 +11,7 @@ from slicewise.api import names
 from slicewise.router.balancer import Endpoint
 from slicewise.router.call import MOST_COMPARED_BYTES, TIMEOUT, Call, Purpose, Reply
 from slicewise.router.errors import MAX_BODY_BYTES, CutShortError, DroppedError, RefusalError, too_large
+from slicewise.router.generation import Events
 from slicewise.router.http.request import Request
 from slicewise.router.http.upstream import STREAM_BYTES, Link, Links
 from slicewise.router.incoming import inflated
@@ -89,6 +90,10 @@ class HttpCall(Call[HttpReply]):
             link, self._may_reuse = None, False
 
     def deliver(self, reply: HttpReply) -> None:
+        if reply.status == 404 and self.purpose is Purpose.READINESS and self.endpoint and self.endpoint.pod.is_foreign:
+            # The engine has no such route, but has passed its own probe.
+            document = msgspec.json.encode({"name": self.model, "ready": True})
+            reply = replace(reply, status=200, body=document, lines=b"Content-Type: application/json\r\n")
         if not self.is_relayed:
             lines = reply.lines + _OWN_LINES % (reply.revision.encode(), self.id)
             self._request.answer(reply.status, lines + _CACHE_LINE if self.is_from_cache else lines, reply.body)
@@ -116,19 +121,24 @@ class HttpCall(Call[HttpReply]):
         request, began = self._request, monotonic()
         request.begin_stream(link.status, link.lines + _OWN_LINES % (endpoint.revision.encode(), self.id), link.length)
         self.is_relayed, link.most_buffered = True, STREAM_BYTES
+        events = Events() if b"text/event-stream" in link.lines else None
         endpoint.streams += 1
         try:
             while True:
-                is_complete, is_lost = link.is_complete, link.is_lost
-                await request.stream(link.take(), is_last=is_complete)
-                if is_complete:
-                    return HttpReply(
-                        link.status, b"", endpoint.revision, began, may_be_stored=False, timing=None, lines=b""
-                    )
-                if is_lost:
+                is_complete, is_lost, data = link.is_complete, link.is_lost, link.take()
+                await request.stream(data, is_last=is_complete)
+                if events:
+                    events.read(data)
+                    self.seconds_per_token = events.seconds_per_token
+                if is_complete and not (events and events.has_failed):
+                    return HttpReply(link.status, b"", endpoint.revision, began, False, link.timing, b"")
+                if is_complete or is_lost:
                     raise CutShortError
-                await link.wait(min(self.timeout, self.started + self.patience - monotonic()))
+                since = monotonic()
+                await link.wait(min(self.timeout, self.started + self.patience - since))
                 endpoint.heard = monotonic()
+                if events:
+                    events.waited_seconds += endpoint.heard - since
         except TimeoutError:
             if monotonic() - self.started >= self.patience - 0.01:
                 raise  # The client's own deadline, which is no fault of the pod's.

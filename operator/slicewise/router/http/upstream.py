@@ -125,6 +125,8 @@ class Link(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         lowered = name.lower()
+        if lowered == b"server-timing":
+            self.timing = read_timing(value)
         if self.status:
             return  # A trailer.
         if lowered == b"content-length":
@@ -133,9 +135,7 @@ class Link(asyncio.Protocol):
             self._is_chunked = True
         elif lowered not in _NOT_PASSED_ON:
             self.lines += b"%b: %b\r\n" % (name, value)
-            if lowered == b"server-timing":
-                self.timing = read_timing(value)
-            elif lowered == b"set-cookie" or (lowered == b"cache-control" and _forbids_storing(value.lower())):
+            if lowered == b"set-cookie" or (lowered == b"cache-control" and _forbids_storing(value.lower())):
                 self.may_be_stored = False
 
     def on_headers_complete(self) -> None:

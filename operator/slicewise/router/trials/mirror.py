@@ -59,7 +59,7 @@ class Mirror:
                 self._meter.score(canary, Result.ERROR)
 
     async def _compare(self, call: Call[ReplyT], reply: ReplyT, canary: Pool) -> None:
-        if call.is_sampled:
+        if call.wish.is_sampled:
             return
         try:
             other = await _ask(call, canary)

@@ -74,3 +74,28 @@ def test_a_claim_is_mounted_once_even_if_it_is_both_source_and_cache():
 def test_a_slow_start_is_covered_by_the_services_own_deadline():
     probe = pod(server={"startupTimeout": "2h"})["containers"][0]["startupProbe"]
     assert probe["periodSeconds"] * probe["failureThreshold"] == 7200
+
+
+def test_several_gpus_get_ranks_and_shared_memory_unless_the_user_brings_that():
+    spec = pod(gpu={"count": 2}, server={"parallelism": "pipeline"})
+    assert spec["containers"][0]["args"][-2:] == ["--gpus=2", "--parallelism=pipeline"]
+    assert spec["volumes"][-1]["emptyDir"] == {"medium": "Memory"}
+    own = pod(gpu={"count": 2}, pod={"volumeMounts": [{"name": "own", "mountPath": "/dev/shm"}]})
+    assert [each["name"] for each in own["containers"][0]["volumeMounts"]] == ["slicewise-scratch", "own"]
+
+
+@pytest.mark.parametrize(
+    ("uri", "named"),
+    [
+        ("hf://org/name@v2", ("org/name", "v2")),
+        ("pvc://claim/a b", ("/mnt/slicewise/source/a b", "main")),
+        ("s3://bucket/key", ("s3://bucket/key", "main")),
+    ],
+)
+def test_another_engine_gets_its_own_port_and_probe_and_is_told_the_model(uri, named):
+    server = {"image": "engine", "args": ["$(MODEL)"], "port": 9000, "readinessPath": "/up"}
+    (container,) = pod(model={"uri": uri}, server=server)["containers"]
+    environment = {each["name"]: each["value"] for each in container["env"]}
+    assert (environment["MODEL"], environment["MODEL_REVISION"]) == named
+    assert (container["args"], "command" in container) == (["$(MODEL)"], False)
+    assert (container["ports"][0]["containerPort"], container["readinessProbe"]["httpGet"]["path"]) == (9000, "/up")

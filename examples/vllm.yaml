@@ -1,0 +1,26 @@
+# Needs a real cluster with GPUs. Pin the image to a release.
+apiVersion: slicewise.dev/v1alpha1
+kind: InferenceService
+metadata:
+  name: vllm
+spec:
+  model:
+    uri: hf://Qwen/Qwen2.5-7B-Instruct
+  server:
+    image: vllm/vllm-openai:latest
+    command: [vllm, serve]
+    args:
+      - $(MODEL)
+      - --revision=$(MODEL_REVISION)
+      - --served-model-name=$(MODEL_NAME)
+      - --tensor-parallel-size=2
+    port: 8000
+    readinessPath: /health
+  gpu:
+    count: 2
+  pod:
+    resources:
+      requests: {cpu: 4, memory: 24Gi}
+  slo:
+    latency: 500ms
+    timePerToken: 50ms

@@ -1,0 +1,55 @@
+"""What runs in a model's container: our server, or an engine of the user's."""
+
+from urllib.parse import unquote
+
+from slicewise.api import names
+from slicewise.api.schema import Json
+from slicewise.api.template import Batching, Model, Server, Template
+from slicewise.manifests import storage, workload
+
+# vLLM's and Triton's port, and the path of vLLM, SGLang and llama.cpp.
+_USUAL_PORT, _USUAL_PATH = 8000, "/health"
+
+
+def ours(name: str, template: Template, startup_seconds: int) -> Json:
+    model, server = template.model, template.server or Server()
+    batching = server.batching or Batching()
+    flags = {
+        "name": name,
+        "host": "0.0.0.0",
+        "port": names.MODEL_PORT,
+        "device": "cuda" if template.gpu else "cpu",
+        "task": model.task,
+        "handler": model.handler,
+        "max-batch-size": batching.max_size,
+        "max-batch-wait": batching.max_wait,
+        "precision": server.precision,
+        "compile": server.compile,
+        "measure": template.gpu and template.gpu.is_auto,
+        "allow-pickle": model.allow_pickle,
+        "trust-remote-code": model.trust_remote_code,
+        "cache": model.cache and storage.CACHE_PATH,
+        "gpus": template.gpus > 1 and not model.handler and template.gpus,
+        "parallelism": server.parallelism,
+    }
+    options = [f"--{flag}" if value is True else f"--{flag}={value}" for flag, value in flags.items() if value]
+    command = {"command": ["slicewise-server"], "args": ["serve", storage.uri_in_pod(model), *options]}
+    return workload.container(names.MODEL_PORT, startup_seconds) | command
+
+
+def foreign(server: Server, startup_seconds: int) -> Json:
+    """It gets no liveness probe: a path for readiness may fail under load, when a restart would do most harm."""
+    container = workload.container(server.port or _USUAL_PORT, startup_seconds, server.readiness_path or _USUAL_PATH)
+    del container["livenessProbe"], container["securityContext"]["readOnlyRootFilesystem"]
+    return container | {key: words for key, words in (("command", server.command), ("args", server.args)) if words}
+
+
+def foreign_environment(name: str, model: Model) -> dict[str, str]:
+    """The model as other engines name it, for $(MODEL) and the like in their arguments."""
+    uri, revision = storage.uri_in_pod(model), ""
+    if uri.startswith("hf://"):
+        uri, _, revision = uri.removeprefix("hf://").partition("@")
+    elif uri.startswith("file://"):
+        uri = unquote(uri.removeprefix("file://"))
+    cache = {"HF_HUB_CACHE": f"{storage.CACHE_PATH}/huggingface"} if model.cache else {}
+    return {"MODEL": uri, "MODEL_REVISION": revision or "main", "MODEL_NAME": name, **cache}

@@ -1,0 +1,79 @@
+"""What the router reads in a request for generated text, and in the events that answer it."""
+
+from hashlib import blake2b
+from typing import NamedTuple, Self
+
+import msgspec
+
+_USUAL_TOKENS, _MOST_TOKENS = 256, 4096
+# A token is about four bytes, and reading one of a prompt takes about an eighth of the time of making one.
+_PROMPT_BYTES_PER_TOKEN = 32
+_OPENING_CHARACTERS = 256
+_FAILURES = (b'data:{"error"', b"error:", b"event:error")
+_LINE_START_BYTES = 24
+
+
+class _Message(msgspec.Struct):
+    role: str = ""
+    content: msgspec.Raw = msgspec.Raw(b"")
+
+
+class _Request(msgspec.Struct):
+    messages: list[_Message] = []
+    prompt: object = None
+    temperature: float | None = None
+    stream: bool | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+
+    def opening(self) -> bytes:
+        """What stays the same as a conversation grows. A system message alone would send all to one pod."""
+        if isinstance(self.prompt, str) and len(self.prompt) >= _OPENING_CHARACTERS:
+            return self.prompt[:_OPENING_CHARACTERS].encode()
+        turns = next((place for place, each in enumerate(self.messages, 1) if each.role == "user"), 0)
+        return b"".join(each.content for each in self.messages[:turns])
+
+
+class Wish(NamedTuple):
+    is_sampled: bool = True
+    """Whether asking again may well give another answer."""
+    weight: float = 1
+    """Its expected work, where a usual request is 1. In sixteenths, which add up without rounding."""
+    conversation: bytes | None = None
+
+    @classmethod
+    def of(cls, body: bytes) -> Self:
+        try:
+            asked = msgspec.json.decode(body, type=_Request)
+        except (ValueError, RecursionError):
+            return cls()
+        tokens = max(asked.max_completion_tokens or asked.max_tokens or _USUAL_TOKENS, 0)
+        tokens, opening = min(tokens + len(body) // _PROMPT_BYTES_PER_TOKEN, _MOST_TOKENS), asked.opening()
+        return cls(
+            asked.temperature != 0 or bool(asked.stream),
+            max(16 * tokens // _USUAL_TOKENS, 4) / 16,
+            blake2b(opening, digest_size=8).digest() if opening else None,
+        )
+
+
+class Events:
+    """A stream of server-sent events, of which only the start of each line is read."""
+
+    def __init__(self) -> None:
+        self.has_failed = False
+        self.waited_seconds = 0.0
+        """For the pod, after its first event. Time lost to a slow client is left out."""
+        self._count = 0
+        self._unfinished = b""
+
+    def read(self, data: bytes) -> None:
+        *lines, unfinished = (self._unfinished + data).split(b"\n")
+        self._unfinished = unfinished[:_LINE_START_BYTES]
+        for line in lines:
+            start = line[:_LINE_START_BYTES].replace(b" ", b"")
+            self._count += start.startswith(b"data:{")
+            self.has_failed |= start.startswith(_FAILURES)
+
+    @property
+    def seconds_per_token(self) -> float:
+        return self.waited_seconds / (self._count - 1) if self._count > 1 else 0

@@ -1,0 +1,112 @@
+"""Generated text: where it is sent, and how its stream is judged."""
+
+import asyncio
+import json
+
+import pytest
+from aiohttp import web
+
+from slicewise.api import names
+from slicewise.router.generation import Events, Wish
+from tests.support.router import Hanging
+from tests.support.waiting import eventually
+
+CHAT = "/v1/chat/completions"
+TOKEN = b'data: {"choices": [{"text": "data: {\\"error\\""}]}\n\n'
+
+
+def chat(topic, turns=1, **options):
+    later = [{"role": role, "content": "and?"} for role in ("assistant", "user")] * (turns - 1)
+    opening = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": str(topic)}]
+    return {"model": "m", "messages": opening + later} | options
+
+
+def streaming(*events, pause=0.0):
+    async def handle(request):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        for event in events:
+            await response.write(event)
+            await asyncio.sleep(pause)
+        return response
+
+    return handle
+
+
+async def test_a_conversation_stays_on_one_pod_through_any_router_and_conversations_spread(rig):
+    rig.route()
+    pods = {await rig.add_pod() for _ in range(3)}
+
+    async def homes(turns):
+        for endpoint in rig.route().split.pools[0].endpoints:
+            endpoint.joined, endpoint.handicap = 0, 1
+        return [(await rig.post(path=CHAT, json=chat(topic, turns))).headers["Pod"] for topic in range(20)]
+
+    first = await homes(1)
+    await rig.start()
+    assert (await homes(3), set(first)) == (first, pods)
+
+
+async def test_a_conversation_leaves_its_pod_when_that_has_much_more_work(rig):
+    pods, route = [Hanging(), Hanging()], rig.route()
+    for each in pods:
+        await rig.add_pod(handler=each.handle)
+    for endpoint in route.split.pools[0].endpoints:
+        endpoint.joined, endpoint.handicap = 0, 1
+    asked = []
+    for tokens in (4000, *[64] * 8):
+        asked.append(asyncio.create_task(rig.post(path=CHAT, json=chat("same", max_tokens=tokens))))
+        await eventually(lambda: sum(each.total for each in pods) == len(asked))
+    assert sorted(each.total for each in pods) == [1, 8]
+    for each in pods:
+        each.release.set()
+    await asyncio.gather(*asked)
+    assert [each.surplus for each in route.split.pools[0].endpoints] == [0, 0]
+
+
+@pytest.mark.parametrize(("last", "failures"), [(b"data: [DONE]\n\n", 0), (b'data: {"error": {"code": 500}}\n\n', 1)])
+async def test_an_error_inside_a_stream_reaches_the_client_and_counts(rig, last, failures):
+    rig.route()
+    await rig.add_pod(handler=streaming(TOKEN, last))
+    assert (await rig.post(path=CHAT, json=chat("a"))).data == TOKEN + last
+    await eventually(lambda: not rig.route().meter.in_flight)
+    assert rig.route().meter.tallies["r"].outcomes["failed"] == failures
+
+
+@pytest.mark.parametrize(("bound", "errors"), [("1ms", 1), ("1m", 0)])
+async def test_a_stream_over_the_time_per_token_counts_against_its_revision(rig, bound, errors):
+    slo = {"latency": "1m", "timePerToken": bound}
+    route = rig.route(("r", "Stable", 100), ("c", "Canary", 0), slo=slo)
+    await rig.add_pod(handler=streaming(*[TOKEN] * 6, pause=0.05))
+    await rig.post(path=CHAT, json=chat("a"))
+    await eventually(lambda: not route.meter.in_flight)
+    assert (route.meter.scorecards["r"].results["error"], route.meter.demand.too_slow) == (errors, errors)
+
+
+async def test_another_engine_is_ready_without_our_route_for_it(rig):
+    async def knows_nothing(_):
+        return web.Response(status=404)
+
+    rig.route()
+    await rig.add_pod(handler=knows_nothing)
+    rig.pods[-1]["metadata"]["labels"][names.FOREIGN_LABEL] = "true"
+    rig.publish()
+    assert await rig.get("/v2/models/m/ready") == {"name": "m", "ready": True}
+    assert (await rig.post()).status == 404
+
+
+def test_events_are_read_however_they_are_cut():
+    events = Events()
+    for byte in TOKEN * 3:
+        events.read(bytes([byte]))
+    events.waited_seconds = 1
+    assert (events.seconds_per_token, events.has_failed) == (0.5, False)
+
+
+@pytest.mark.parametrize("body", [b"", b"[]", b'{"messages": 1}', b'{"prompt": "\xff"}', b'{"max_tokens": "x"}'])
+def test_a_request_that_cannot_be_read_is_left_to_the_pod(body):
+    assert Wish.of(body) == Wish()
+
+
+def test_the_weight_of_a_request_is_bounded():
+    assert [Wish.of(json.dumps({"max_tokens": each}).encode()).weight for each in (-5, 512, 10**15)] == [0.25, 2, 16]
