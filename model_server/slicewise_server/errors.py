@@ -5,6 +5,11 @@ class LoadError(Exception):
     """The model cannot be served. The message, one line, ends the log and so reaches the service's status."""
 
 
+class UnsuitedError(LoadError):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"text-generation cannot run this model, since {why}; the task pipeline can, on one GPU")
+
+
 class RequestError(Exception):
     """One request cannot be answered."""
 

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_CAUTIOUS_SECONDS = 60
+
 
 class Delta(NamedTuple):
     choice: int
@@ -71,6 +73,7 @@ class Generator:
         self._jobs: dict[continuous.Sequence, _Job] = {}
         self._arrival = asyncio.Event()
         self._cost = CostModel()
+        self._max_running, self._cautious_until = max_running, 0.0
         metrics.queued_rows = lambda: len(self._scheduler.waiting)
         metrics.cache_blocks = lambda: {"free": self._scheduler.blocks.free, "total": task.blocks}
 
@@ -108,6 +111,7 @@ class Generator:
                 await self._run(step)
             else:
                 self._arrival.clear()
+                self._relax()
 
     async def _run(self, step: dict[continuous.Sequence, Chunk]) -> None:
         drawing, started = [each for each, chunk in step.items() if chunk.wants_logits], monotonic()
@@ -125,6 +129,8 @@ class Generator:
             return None
         self._charge(step, monotonic() - started)
         self._scheduler.done(step)
+        if monotonic() > self._cautious_until:
+            self._relax()
         for sequence, token in zip(drawing, tokens, strict=True):
             if job := self._jobs.get(sequence):
                 self._deliver(sequence, job, token)
@@ -162,6 +168,7 @@ class Generator:
         """Nothing of the step has counted, so a smaller one is tried. If there is none, the sequence fails."""
         scheduler = self._scheduler
         self._metrics.out_of_memory += 1
+        self._cautious_until = monotonic() + _CAUTIOUS_SECONDS
         if scheduler.chunk_tokens > 2 and any(len(chunk.tokens) > 1 for chunk in step.values()):
             scheduler.chunk_tokens //= 2
         elif len(scheduler.running) > 1:
@@ -170,6 +177,10 @@ class Generator:
             scheduler.max_running = len(scheduler.running)
         else:
             self._end(next(iter(step)), error)
+
+    def _relax(self) -> None:
+        """What ran out of memory has most likely gone."""
+        self._scheduler.max_running, self._scheduler.chunk_tokens = self._max_running, self.task.chunk_tokens
 
     def _end(self, sequence: continuous.Sequence, error: RequestError | None = None) -> None:
         self._scheduler.remove(sequence)

@@ -8,6 +8,7 @@ FAMILIES = {
     "llama": {},
     "mixtral": {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 64},
     "gemma2": {"sliding_window": 24, "head_dim": 16},
+    "phimoe": {"sliding_window": 24, "num_local_experts": 4},
     "gpt2": {},
 }
 
@@ -26,7 +27,7 @@ def tiny_language_model(folder, family="llama", **config):
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 4, "num_attention_heads": 4}
     sizes |= {"num_key_value_heads": 2, "vocab_size": 256, "max_position_embeddings": 2048, "initializer_range": 0.2}
     sizes |= dict.fromkeys(("eos_token_id", "bos_token_id", "pad_token_id"))
-    settings = transformers.AutoConfig.for_model(family, **sizes | FAMILIES[family] | config)
+    settings = transformers.AutoConfig.for_model(family, **sizes | FAMILIES.get(family, {}) | config)
     transformers.AutoModelForCausalLM.from_config(settings).save_pretrained(folder)
     return str(folder)
 

@@ -9,9 +9,10 @@ import torch
 from torch import distributed
 
 from slicewise_server.engines import device as devices
+from slicewise_server.engines.cpu import ThreadGovernor
 from slicewise_server.engines.paged import PagedCache
 from slicewise_server.engines.torch_engine import Engine
-from slicewise_server.errors import LoadError
+from slicewise_server.errors import UnsuitedError
 from slicewise_server.step import BLOCK_TOKENS, Chunk
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ _ATTENTION = "slicewise_paged"
 # The rest is for activations, which grow with the chunk and the context.
 _GPU_SHARE = 0.8
 _MOST_CPU_BYTES = 2 * 2**30
-_UNSUPPORTED = "this model keeps more than keys and values, or has an attention of its own; use the task pipeline"
+_OWN_WAYS = "it keeps more than keys and values, or has an attention of its own"
 
 
 class Decoder:
@@ -28,15 +29,28 @@ class Decoder:
         """`load` takes options for from_pretrained."""
         from transformers import AttentionInterface
 
-        self._engine = engine
+        self._engine, self._threads = engine, ThreadGovernor(torch.get_num_threads())
         self._cache = PagedCache(engine.device, blocks=1)
         AttentionInterface.register(name := f"{_ATTENTION}_{id(self)}", self._cache.attend)
-        self._model = load(attn_implementation=name)
+        try:
+            self._model = load(attn_implementation=name)
+        except KeyError as error:
+            if name in error.args:  # It looks its attention up in a table of its own.
+                raise UnsuitedError(_OWN_WAYS) from None
+            raise
         self.config, self.generation_config = self._model.config.get_text_config(), self._model.generation_config
         if set(getattr(self.config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
-            raise LoadError(_UNSUPPORTED)
+            raise UnsuitedError(_OWN_WAYS)
         if distributed.is_initialized():
             log.info("rank %d holds %d bytes of weights", distributed.get_rank(), self._weight_bytes())
+
+    @property
+    def context(self) -> int:
+        """LongRoPE changes frequencies for a whole step once any position is beyond the original context."""
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            return int(rope["original_max_position_embeddings"])
+        return getattr(self.config, "max_position_embeddings", None) or 2048
 
     def _weight_bytes(self) -> int:
         shares = (each.to_local() if hasattr(each, "to_local") else each for each in self._model.parameters())
@@ -49,7 +63,7 @@ class Decoder:
         self.step([Chunk(tokens[:5], 0, [0], False)])
         parted = self.step([Chunk(tokens[5:], 5, [0], True)])
         if not self._cache.bytes_per_token or (whole - parted).norm() > 0.1 * whole.norm():
-            raise LoadError(_UNSUPPORTED)
+            raise UnsuitedError(_OWN_WAYS)
         if self._engine.device.type == "cuda":
             torch.cuda.empty_cache()
             budget = _GPU_SHARE * torch.cuda.mem_get_info(self._engine.device)[0]
@@ -70,7 +84,7 @@ class Decoder:
         device, ends = self._engine.device, torch.tensor([len(chunk.tokens) for chunk in chunks]).cumsum(0) - 1
         wanted = ends[torch.tensor([chunk.wants_logits for chunk in chunks])]
         tokens = torch.tensor([[token for chunk in chunks for token in chunk.tokens]], device=device)
-        with torch.no_grad() if distributed.is_initialized() else torch.inference_mode():
+        with self._threads, torch.no_grad() if distributed.is_initialized() else torch.inference_mode():
             positions, kept = self._cache.begin(chunks)[None], (wanted if len(wanted) else ends[-1:]).to(device)
             logits: torch.Tensor = self._model(
                 input_ids=tokens, position_ids=positions, use_cache=False, logits_to_keep=kept

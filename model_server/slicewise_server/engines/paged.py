@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from slicewise_server.errors import LoadError
+from slicewise_server.errors import UnsuitedError
 from slicewise_server.step import BLOCK_TOKENS, Chunk
 
 # Streams attend together, padded to the longest, while that at most doubles their work or adds this many tokens each.
@@ -54,7 +54,8 @@ class PagedCache:
     def begin(self, chunks: Sequence[Chunk]) -> torch.Tensor:
         """Returns each token's position."""
         firsts = torch.tensor([0, *(len(chunk.tokens) for chunk in chunks)]).cumsum(0)
-        written, positions = torch.empty(2, int(firsts[-1]), dtype=torch.long)
+        written = torch.empty(int(firsts[-1]), dtype=torch.long)
+        positions = torch.empty_like(written)
         self._groups = []
         for places in _grouped(chunks):
             own = [chunks[place] for place in places]
@@ -81,9 +82,7 @@ class PagedCache:
     ) -> tuple[torch.Tensor, None]:
         """The tensors are [1, heads, tokens, size]."""
         if unknown := [name for name in ("s_aux", "position_bias", "head_mask") if options.get(name) is not None]:
-            raise LoadError(
-                f"the model's attention uses {unknown[0]}, which text-generation lacks; use the task pipeline"
-            )
+            raise UnsuitedError(f"its attention uses {unknown[0]}")
         if module not in self._layers:
             self._layers[module] = (
                 key.new_empty(self._slots, key.shape[1], key.shape[3]),
@@ -101,9 +100,16 @@ class PagedCache:
             )
             # The heads that share their keys go as further queries of one head, so the keys are not repeated.
             asked = by_token[group.rows].transpose(1, 2).reshape(count, shared, -1, query.shape[3])
-            found = _attention(asked, keys, values, group.mask(options.get("sliding_window"), heads // shared), options)
+            found = _attention(asked, keys, values, group.mask(_window(module, options), heads // shared), options)
             output[group.rows] = found.reshape(count, heads, length, -1).transpose(1, 2)
         return output[None], None
+
+
+def _window(module: Any, options: dict[str, Any]) -> int | None:
+    """Some models leave their sliding window to the mask, which is not made for this attention."""
+    window: int | None = options.get("sliding_window", getattr(module, "sliding_window", None))
+    config = getattr(module, "config", None)
+    return window if window or getattr(config, "layer_types", None) else getattr(config, "sliding_window", None)
 
 
 def _attention(

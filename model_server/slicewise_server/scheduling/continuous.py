@@ -12,6 +12,8 @@ from slicewise_server.step import BLOCK_TOKENS, Chunk
 
 # With no stream to hold up, a prompt is read in chunks this many times as long.
 _ALONE = 4
+# Attention takes memory by a chunk's tokens times its context, so chunks shorten as that grows.
+_MOST_PAIRS = 2**23
 
 
 @dataclass(eq=False)
@@ -96,4 +98,5 @@ class Scheduler:
 
     def _chunk(self, sequence: Sequence, count: int) -> Chunk:
         start = sequence.computed
+        count = min(count, max(_MOST_PAIRS // (start + count), 1))
         return Chunk(sequence.tokens[start : start + count], start, list(sequence.blocks), count == sequence.left)

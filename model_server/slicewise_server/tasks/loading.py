@@ -1,13 +1,14 @@
 """Reading the task from a model's files, and building it."""
 
 import json
+import logging
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from slicewise_server.engines.torch_engine import Engine
-from slicewise_server.errors import DeviceLostError, LoadError
+from slicewise_server.errors import DeviceLostError, LoadError, UnsuitedError
 from slicewise_server.settings import Settings, TaskName
 from slicewise_server.tasks.handler import Handler
 from slicewise_server.tasks.pretrained import Pretrained
@@ -15,6 +16,8 @@ from slicewise_server.tasks.task import Task
 
 if TYPE_CHECKING:
     from slicewise_server.tasks.text_generation import TextGeneration
+
+log = logging.getLogger(__name__)
 
 _GRAPH_SUFFIXES = (".pt2", ".pt", ".pth", ".ts")
 _ALIASES = {"feature-extraction": TaskName.EMBEDDING, "text-ranking": TaskName.RERANKING}
@@ -39,7 +42,13 @@ def load_task(
     if name == TaskName.TEXT_GENERATION:
         from slicewise_server.tasks.text_generation import TextGeneration
 
-        return TextGeneration(source, lost)
+        try:
+            return TextGeneration(source, lost)
+        except UnsuitedError as error:
+            if settings.task or settings.gpus > 1:
+                raise
+            log.warning("%s, and so it will", error)
+        name = TaskName.PIPELINE
     if name == TaskName.PIPELINE or name not in list(TaskName):
         from slicewise_server.tasks.pipeline import Pipeline
 

@@ -15,6 +15,9 @@ class Transcript:
         self._known, self._new, self._held = list(prompt[-_CONTEXT_TOKENS:]), list[int](), ""
 
     def add(self, token: int | None, *, is_last: bool) -> str:
+        # Some tokenizers garble a whole run of bytes if it begins inside a character.
+        while "\N{REPLACEMENT CHARACTER}" in self._decode(self._known):
+            del self._known[0]
         self._new += [] if token is None else [token]
         text = self._decode(self._known + self._new)
         if is_last or not text.endswith("\N{REPLACEMENT CHARACTER}"):

@@ -41,7 +41,7 @@ class Endpoint:
     is_timed: bool = True
     """Whether its latency counts in a comparison of revisions."""
     streams: int = 0
-    """Those in flight whose reply has begun."""
+    """Those in flight whose reply has begun, or is a generated text that comes only once it is whole."""
     unanswered: int = 0
     """Requests that it has owed since `heard`, with those whose client has left."""
     heard: float = 0

@@ -63,7 +63,7 @@ async def _ask_revision(call: Call[ReplyT], route: Route, pool: Pool) -> ReplyT 
     """None if none of its pods could be reached."""
     tried: list[Endpoint] = []
     refusal: ReplyT | None = None
-    _, weight, conversation = call.wish
+    _, weight, conversation, is_told_whole = call.wish
     while endpoint := pool.pick(tried, conversation):
         tried.append(endpoint)
         call.endpoint, sent = endpoint, monotonic()
@@ -71,6 +71,7 @@ async def _ask_revision(call: Call[ReplyT], route: Route, pool: Pool) -> ReplyT 
         health.sent(endpoint, sent)
         call.company = endpoint.in_flight = endpoint.in_flight + 1
         endpoint.surplus += weight - 1
+        endpoint.streams += is_told_whole
         try:
             reply = await call.ask(endpoint)
         except UnreachableError:
@@ -88,8 +89,9 @@ async def _ask_revision(call: Call[ReplyT], route: Route, pool: Pool) -> ReplyT 
         finally:
             endpoint.in_flight -= 1
             endpoint.surplus -= weight - 1
+            endpoint.streams -= is_told_whole
         if call.is_work:
-            health.answered(pool, endpoint, reply.status, reply.began - sent, monotonic())
+            health.answered(pool, endpoint, reply.status, None if is_told_whole else reply.began - sent, monotonic())
         else:
             health.answered_aside(endpoint)
         is_worth_another = reply.status in BUSY and refusal is None and len(tried) < len(pool.serving)

@@ -40,6 +40,8 @@ class Wish(NamedTuple):
     weight: float = 1
     """Its expected work, where a usual request is 1. In sixteenths, which add up without rounding."""
     conversation: bytes | None = None
+    is_told_whole: bool = False
+    """Such a reply takes as long as its text, so waiting for it says nothing of a pod's health."""
 
     @classmethod
     def of(cls, body: bytes) -> Self:
@@ -53,6 +55,7 @@ class Wish(NamedTuple):
             asked.temperature != 0 or bool(asked.stream),
             max(16 * tokens // _USUAL_TOKENS, 4) / 16,
             blake2b(opening, digest_size=8).digest() if opening else None,
+            not asked.stream,
         )
 
 

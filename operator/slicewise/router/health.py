@@ -27,11 +27,12 @@ def sent(endpoint: Endpoint, now: float) -> None:
     endpoint.unanswered += 1
 
 
-def answered(pool: Pool, endpoint: Endpoint, status: int, seconds: float, now: float) -> None:
+def answered(pool: Pool, endpoint: Endpoint, status: int, seconds: float | None, now: float) -> None:
     endpoint.heard, endpoint.unanswered = now, endpoint.in_flight - endpoint.streams
     if status < 400:
-        sample, known = math.log(seconds + 1e-6), endpoint.log_latency or pool.usual_log_latency
-        endpoint.log_latency = sample if known is None else known + _LATENCY_GAIN * (sample - known)
+        if seconds is not None:
+            sample, known = math.log(seconds + 1e-6), endpoint.log_latency or pool.usual_log_latency
+            endpoint.log_latency = sample if known is None else known + _LATENCY_GAIN * (sample - known)
         endpoint.failure_rate *= 1 - _FAILURE_GAIN
         endpoint.succeeded, endpoint.failures_in_a_row = now, 0
         endpoint.answers += 1

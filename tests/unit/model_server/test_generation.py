@@ -5,6 +5,7 @@ import re
 import openai
 import psutil
 import pytest
+import tokenizers
 import torch
 import urllib3
 
@@ -177,6 +178,22 @@ async def test_heads_that_do_not_divide_are_refused_with_the_way_out(llama):
     with pytest.raises(LoadError, match=r"4 attention heads do not divide among 3 GPUs; set server\.parallelism"):
         async with served(uri=llama, gpus=3):
             pass
+
+
+@pytest.mark.parametrize(("family", "config"), [("bloom", {}), ("gpt_neo", {"num_hidden_layers": 24})])
+async def test_a_model_with_an_attention_of_its_own_is_served_as_a_pipeline(tmp_path, family, config):
+    async with served(uri=tiny_language_model(tmp_path, family, **config)) as server:
+        _, described = await server.get("/v2/models/m")
+    assert [each["name"] for each in described["outputs"]] == ["output"]
+
+
+@pytest.mark.parametrize("text", ["a😀\n\nb", "日本\nx"])
+def test_characters_that_are_spelt_in_bytes_come_out_whole(text):
+    def decode(tokens):
+        return tokenizers.decoders.ByteFallback().decode([f"<0x{each:02X}>" for each in tokens])
+
+    transcript = Transcript(decode, "語語".encode(), [])
+    assert "".join(transcript.add(each, is_last=False) for each in text.encode()) == text
 
 
 async def test_a_model_that_cannot_fit_is_refused_before_its_download(tmp_path, monkeypatch):

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+from time import monotonic
 
 import pytest
 from aiohttp import web
 
 from slicewise.api import names
+from slicewise.router import health
 from slicewise.router.generation import Events, Wish
 from tests.support.router import Hanging
 from tests.support.waiting import eventually
@@ -62,6 +64,21 @@ async def test_a_conversation_leaves_its_pod_when_that_has_much_more_work(rig):
         each.release.set()
     await asyncio.gather(*asked)
     assert [each.surplus for each in route.split.pools[0].endpoints] == [0, 0]
+
+
+async def test_a_pod_is_not_ejected_while_it_writes_a_long_answer_that_is_not_streamed(rig):
+    pod, (pool,) = Hanging(), rig.route().split.pools
+    for _ in range(2):
+        await rig.add_pod(handler=pod.handle)
+    for endpoint in pool.endpoints:
+        endpoint.log_latency = -5
+    asked = asyncio.create_task(rig.post(path=CHAT, json=chat("a")))
+    await eventually(lambda: pod.requests)
+    health.review(pool, monotonic() + 30)
+    assert len(pool.serving) == 2
+    pod.release.set()
+    await asked
+    assert [each.log_latency for each in pool.endpoints] == pytest.approx([-5, -5])
 
 
 @pytest.mark.parametrize(("last", "failures"), [(b"data: [DONE]\n\n", 0), (b'data: {"error": {"code": 500}}\n\n', 1)])
