@@ -33,8 +33,9 @@ demo-test: $(INSTALLED)
 cuda: $(INSTALLED)
 	$(BIN)/pytest tests/gpu
 
-gpu: cuda  ## The CUDA tests and benchmark. Without a GPU both skip.
+gpu: cuda  ## The CUDA tests and benchmarks.
 	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/python -m benchmarks.generation
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only

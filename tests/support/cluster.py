@@ -117,7 +117,7 @@ class Namespace:
     def serve(self, name="m", **spec):
         self.apply(name, **spec)
         service = self.wait(lambda service: is_settled(service) and knows_its_weights(service), name)
-        until(lambda: self._is_routed(name))
+        until(lambda: self.is_routed(name))
         return service
 
     def wait(self, check, name="m", seconds=120):
@@ -209,7 +209,7 @@ class Namespace:
                 thread.join()
                 total.update(tally)
 
-    def _is_routed(self, name):
+    def is_routed(self, name):
         """kube-proxy may learn of a ready router a moment after the operator does."""
         try:
             return self._http.request("GET", f"{self.url}/v2/models/{name}/ready", timeout=2).status == 200

@@ -15,6 +15,7 @@ PACKAGES = {
     "mlserver": ["mlserver==1.7.1", "uvloop==0.21.0"],
     "mosec": ["mosec==0.9.8"],
     "torchserve": ["torchserve==0.12.0", "torch-model-archiver==0.12.0", "setuptools<80"],
+    "transformers": ["fastapi", "uvicorn", "requests"],
     "triton": ["nvidia-pytriton==0.7.0"],
     "tritonclient": ["tritonclient[http,grpc]==2.75.0"],
 }
