@@ -50,3 +50,16 @@ def read(content: bytes) -> Iterator[dict[str, Any]]:
             if not isinstance(item, dict) or not (item.get("apiVersion") and item.get("kind")):
                 raise DocumentError("not a Kubernetes object: it needs an apiVersion and a kind")
             yield item
+
+
+class _Dumper(yaml.SafeDumper):
+    """It quotes all text that kubectl would take for something else."""
+
+    yaml_implicit_resolvers = _Loader.yaml_implicit_resolvers
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def write(document: dict[str, Any]) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
