@@ -337,18 +337,18 @@ spec:
                     maxLength: 32
                     pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
-                  timePerToken:
-                    maxLength: 32
-                    pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
-                    type: string
-                    description: A stream whose tokens are further apart than this on average is a miss, and counts against
-                      a canary.
                   percentile:
                     default: 95
                     description: The percent of requests that must be. Canaries' latency is compared at it too.
                     maximum: 99.99
                     minimum: 50
                     type: number
+                  timePerToken:
+                    maxLength: 32
+                    pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                    description: A stream whose tokens are further apart than this on average is a miss, and counts against
+                      a canary.
                 required:
                 - latency
                 type: object

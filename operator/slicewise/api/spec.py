@@ -19,10 +19,10 @@ class Slo(Struct):
 
     latency: Duration
     """Replicas are added, and batches kept short, for requests to be answered, or streams to begin, within this."""
-    time_per_token: Duration | None = None
-    """A stream whose tokens are further apart than this on average is a miss, and counts against a canary."""
     percentile: Annotated[Number, Field(ge=50, le=99.99)] = _DEFAULT_PERCENTILE
     """The percent of requests that must be. Canaries' latency is compared at it too."""
+    time_per_token: Duration | None = None
+    """A stream whose tokens are further apart than this on average is a miss, and counts against a canary."""
 
 
 class ScalingMetric(Struct):

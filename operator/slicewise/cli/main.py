@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from slicewise.cli import local, plan, programs, simulate, status, steer, validate
+from slicewise.cli import bench, imports, local, plan, programs, simulate, status, steer, validate
 from slicewise.cli.demo import command as demo
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -17,8 +17,10 @@ app.command()(steer.abort)
 app.command()(steer.retry)
 app.command()(plan.plan)
 app.command()(simulate.simulate)
+app.command()(bench.bench)
 app.command()(programs.operator)
 app.command()(programs.router)
+app.add_typer(imports.app, name="import")
 app.add_typer(local.app, name="local")
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import Console
 
+from slicewise.cli.options import Output
 from slicewise.cli.remote import Context, Kubeconfig, Remote, fail, run
-from slicewise.cli.simulate import Output
 
 if TYPE_CHECKING:
     from slicewise.policy.slicing.hardware import Family

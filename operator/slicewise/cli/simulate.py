@@ -2,15 +2,14 @@
 
 import json
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
 from rich.table import Table
 
-from slicewise.api.schema import duration
+from slicewise.cli import options
 
 if TYPE_CHECKING:
     from slicewise.simulation.fluid import Result, Setting
@@ -18,48 +17,26 @@ if TYPE_CHECKING:
 _WARM_UP_SECONDS = 600
 
 
-class Output(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = duration(text).total_seconds()
-    except ValueError:
-        seconds = -1
-    if not 0 <= seconds < 100_000:
-        raise typer.BadParameter(f"{text!r} is not a duration such as 500ms or 60s")
-    return seconds
-
-
-def _duration(meaning: str) -> Any:
-    return typer.Option(parser=_seconds, metavar="DURATION", help=meaning)
-
-
 def simulate(
     trace: Annotated[str, typer.Option(help="`second,requests`, or a log with a time on each line; - is stdin.")],
     capacity: Annotated[float, typer.Option(help="The requests per second that one replica serves.")],
-    cold_start: Annotated[float, _duration("How long a replica takes to be ready.")] = "60s",  # type: ignore[assignment]
-    slo: Annotated[float, _duration("How long a request may wait.")] = "2s",  # type: ignore[assignment]
+    cold_start: Annotated[float, options.duration("How long a replica takes to be ready.")] = "60s",  # type: ignore[assignment]
+    slo: Annotated[float, options.duration("How long a request may wait.")] = "2s",  # type: ignore[assignment]
     percentile: Annotated[float, typer.Option(min=50, max=99.99, help="The percent that must be in time.")] = 99,
     min_replicas: Annotated[int, typer.Option(min=1, max=1000)] = 1,
     max_replicas: Annotated[int, typer.Option(min=1, max=1000)] = 1000,
     target: Annotated[float, typer.Option(min=1, max=100, help="The baselines' target, in percent of capacity.")] = 70,
-    scrape_interval: Annotated[float, _duration("Prometheus's.")] = "5s",  # type: ignore[assignment]
-    warm_up: Annotated[float | None, _duration("The start, which is not scored. Default 10m.")] = None,
+    scrape_interval: Annotated[float, options.duration("Prometheus's.")] = "5s",  # type: ignore[assignment]
+    warm_up: Annotated[float | None, options.duration("The start, which is not scored. Default 10m.")] = None,
     time_column: Annotated[str | None, typer.Option(help="By default, found by its name.")] = None,
     count_column: Annotated[str | None, typer.Option(help="By default, found by its name.")] = None,
-    output: Annotated[Output, typer.Option("--output", "-o")] = Output.TABLE,
+    output: Annotated[options.Output, typer.Option("--output", "-o")] = options.Output.TABLE,
     decisions: Annotated[Path | None, typer.Option(help="Write `second,replicas`: what the policy asked for.")] = None,
-    plot: Annotated[Path | None, typer.Option(help="Draw the runs into a .png, .svg or .pdf file.")] = None,
+    plot: Annotated[Path | None, options.picture("Draw the runs")] = None,
 ) -> None:
     """Replay a trace of requests against the scaling policy, beside HPA, KEDA and Knative's KPA."""
-    from charset_normalizer import from_bytes
-
     from slicewise.simulation import fluid
     from slicewise.simulation import plot as plots
-    from slicewise.simulation import trace as traces
     from slicewise.simulation.baselines import BASELINES
     from slicewise.simulation.shipped import Slicewise
 
@@ -68,15 +45,10 @@ def simulate(
         ("--slo", slo >= 0.001, "must be at least 1ms"),
         ("--min-replicas", min_replicas <= max_replicas, "must not be above --max-replicas"),
         ("--scrape-interval", 1 <= scrape_interval <= 300, "must be from 1s to 5m"),
-        ("--plot", plot is None or plot.suffix in (".png", ".svg", ".pdf"), "must end in .png, .svg or .pdf"),
     ):
         if not holds:
             raise typer.BadParameter(rule, param_hint=flag)
-    try:
-        data = sys.stdin.buffer.read() if trace == "-" else Path(trace).read_bytes()
-        found = traces.read(str(from_bytes(data).best() or ""), time_column, count_column)
-    except (OSError, traces.TraceError) as error:
-        sys.exit(f"{trace}: {error.strerror if isinstance(error, OSError) else error}")
+    found = options.read_trace(trace, time_column, count_column)
     counts = found.counts
     unscored = round(warm_up) if warm_up is not None else _WARM_UP_SECONDS * (len(counts) > _WARM_UP_SECONDS)
     if unscored >= len(counts):
@@ -87,7 +59,7 @@ def simulate(
     scalers: dict[str, fluid.Scaler] = {"Slicewise": Slicewise(setting, round(scrape_interval))}
     scalers |= {name: kind(capacity * target / 100) for name, kind in BASELINES.items()}
     results = {name: fluid.run(counts, scaler, setting) for name, scaler in scalers.items()}
-    (_print_json if output is Output.JSON else _print_table)(results, setting, target)
+    (_print_json if output is options.Output.JSON else _print_table)(results, setting, target)
     try:
         if decisions:
             asked = enumerate(results["Slicewise"].history.replicas, found.first_second)

@@ -1,0 +1,1 @@
+"""Load tests, and the capacity that they show."""

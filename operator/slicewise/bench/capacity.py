@@ -1,0 +1,49 @@
+"""Finding the highest rate within an objective, and what a peak then needs."""
+
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+from slicewise.bench.trial import Objective, Trial
+
+_PRECISION = 1.05
+_HALVINGS = 2
+_HOURS_A_MONTH = 730
+
+
+async def search(run: Callable[[float], Awaitable[Trial]], first: float, most: float, goal: Objective) -> list[Trial]:
+    """Doubles the rate until a trial misses, and then closes in. It ends where the client is the limit."""
+    trials, rate, good, bad = list[Trial](), min(first, most), 0.0, math.inf
+    while True:
+        trials.append(trial := await run(rate))
+        good, bad = (rate, bad) if trial.meets(goal) else (good, rate)
+        if not good:
+            if len(trials) > _HALVINGS:
+                return trials
+            rate /= 2
+        elif math.isfinite(bad):
+            if bad / good <= _PRECISION:
+                return trials
+            rate = math.sqrt(good * bad)
+        elif rate >= most or trial.is_limited_by_us(goal):
+            return trials
+        else:
+            rate = min(2 * rate, most)
+
+
+def highest(trials: Sequence[Trial], objective: Objective) -> float | None:
+    """A rate that passed above one that missed was lucky."""
+    missed = min((each.rate for each in trials if not each.meets(objective)), default=math.inf)
+    return max((each.rate for each in trials if each.rate < missed), default=None)
+
+
+class Need(NamedTuple):
+    replicas: int
+    gpus: float
+    cost_per_month: float | None
+
+
+def need(peak: float, per_replica: float, headroom_percent: float, gpus: float, price: float | None) -> Need:
+    """`gpus` are those of one replica, and `price` is of one for an hour."""
+    replicas = max(math.ceil(peak * (1 + headroom_percent / 100) / per_replica - 1e-9), 1)
+    return Need(replicas, replicas * gpus, None if price is None else replicas * gpus * price * _HOURS_A_MONTH)

@@ -1,0 +1,95 @@
+"""Where to send requests, and what to put in them."""
+
+import json
+import math
+import re
+from typing import Any, NamedTuple
+
+import aiohttp
+from yarl import URL
+
+_SENTENCE = "A slow start, but the second half is clever and warm, and the cast never puts a foot wrong."
+_LENGTH = 16
+
+
+class BenchError(Exception):
+    pass
+
+
+class Target(NamedTuple):
+    url: str
+    bodies: list[bytes]
+
+
+def read_bodies(text: str) -> list[bytes]:
+    """One JSON object, or several in a row, as in JSON Lines."""
+    bodies, decoder, place = [], json.JSONDecoder(), 0
+    while start := re.compile(r"[^\s\ufeff]").search(text, place):
+        try:
+            body, place = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise BenchError(f"line {error.lineno} of the body is not JSON: {error.msg}") from None
+        bodies.append(json.dumps(body).encode())
+    if not bodies:
+        raise BenchError("the body is empty")
+    return bodies
+
+
+async def find(session: aiohttp.ClientSession, address: str, model: str | None, bodies: list[bytes]) -> Target:
+    """`address` is a route, a model's /v2/models/NAME, or a server."""
+    url = URL(address if "://" in address else f"http://{address}")
+    path = url.path.rstrip("/")
+    if not path or path.endswith(("/v1/completions", "/v1/chat/completions", "/v1/embeddings")):
+        if path and bodies:
+            return Target(str(url), bodies)
+        model = model or await _only_model(session, url.with_path(f"{path.rpartition('/v1/')[0]}/v1/models"))
+        if path:
+            return Target(str(url), [json.dumps(each).encode() for each in _openai(path, model)])
+        path = f"/v2/models/{model}"
+    if not (found := re.fullmatch(r"(.*/v2/models/[^/]+(/versions/[^/]+)?)(/infer)?", path)):
+        if not bodies:
+            raise BenchError(f"no request can be made up for {path}; give one with --body")
+        return Target(str(url), bodies)
+    if not bodies:
+        inputs = (await _get(session, url.with_path(found[1]), "give a request with --body")).get("inputs")
+        if not inputs:
+            raise BenchError("the model does not describe its inputs; give a request with --body")
+        bodies = [json.dumps({"inputs": [_tensor(each) for each in inputs]}).encode()]
+    return Target(str(url.with_path(f"{found[1]}/infer", keep_query=True)), bodies)
+
+
+async def _only_model(session: aiohttp.ClientSession, url: URL) -> str:
+    listing = await _get(session, url, "name the model with --model")
+    known = listing.get("models") if "data" not in listing else [each["id"] for each in listing["data"]]
+    if not known or len(known) > 1:
+        raise BenchError(f"the server has the models {', '.join(known or ['(none)'])}; name one with --model")
+    return str(known[0])
+
+
+async def _get(session: aiohttp.ClientSession, url: URL, advice: str) -> dict[str, Any]:
+    try:
+        async with session.get(url, allow_redirects=False) as reply:
+            if reply.status != 200:
+                raise BenchError(f"{url} answered {reply.status}: {(await reply.text())[:200].strip()}; {advice}")
+            return dict(await reply.json(content_type=None))
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise BenchError(f"cannot reach {url}: {error or 'no answer in time'}") from None
+    except (ValueError, TypeError):
+        raise BenchError(f"{url} did not answer with a JSON object; {advice}") from None
+
+
+def _openai(path: str, model: str) -> list[dict[str, Any]]:
+    """Each begins differently, so that a prefix cache does not flatter the server."""
+    prompts = [f"Review {number}: {_SENTENCE} Go on." for number in range(10_000)]
+    if path.endswith("embeddings"):
+        return [{"model": model, "input": each} for each in prompts]
+    options = {"model": model, "max_tokens": 64, "stream": True}
+    if path.endswith("/chat/completions"):
+        return [options | {"messages": [{"role": "user", "content": each}]} for each in prompts]
+    return [options | {"prompt": each} for each in prompts]
+
+
+def _tensor(described: dict[str, Any]) -> dict[str, Any]:
+    shape = [size if size > 0 else _LENGTH if place else 1 for place, size in enumerate(described["shape"])]
+    value = {"BYTES": _SENTENCE, "BOOL": True}.get(described["datatype"], 1)
+    return {key: described[key] for key in ("name", "datatype")} | {"shape": shape, "data": [value] * math.prod(shape)}

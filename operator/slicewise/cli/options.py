@@ -1,0 +1,61 @@
+"""Options that several commands take."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from slicewise.api import schema
+
+if TYPE_CHECKING:
+    from slicewise.simulation.trace import Trace
+
+
+class Output(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = schema.duration(text).total_seconds()
+    except ValueError:
+        seconds = -1
+    if not 0 <= seconds < 100_000:
+        raise typer.BadParameter(f"{text!r} is not a duration such as 500ms or 60s")
+    return seconds
+
+
+def duration(meaning: str) -> Any:
+    return typer.Option(parser=_seconds, metavar="DURATION", help=meaning)
+
+
+def _check_picture(path: Path | None) -> Path | None:
+    if path and path.suffix not in (".png", ".svg", ".pdf"):
+        raise typer.BadParameter("must end in .png, .svg or .pdf")
+    return path
+
+
+def picture(meaning: str) -> Any:
+    return typer.Option(callback=_check_picture, help=f"{meaning} into a .png, .svg or .pdf file.")
+
+
+def read_text(name: str) -> str:
+    """A file in any usual encoding, or - for standard input."""
+    from charset_normalizer import from_bytes
+
+    try:
+        return str(from_bytes(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()).best() or "")
+    except OSError as error:
+        sys.exit(f"{name}: {error.strerror}")
+
+
+def read_trace(name: str, time_column: str | None = None, count_column: str | None = None) -> "Trace":
+    from slicewise.simulation import trace
+
+    try:
+        return trace.read(read_text(name), time_column, count_column)
+    except trace.TraceError as error:
+        sys.exit(f"{name}: {error}")

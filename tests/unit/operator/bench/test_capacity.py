@@ -1,0 +1,59 @@
+"""The search, against queues that are computed instead of waited for."""
+
+import math
+import random
+
+import pytest
+
+from slicewise.bench import capacity, load
+from slicewise.bench.trial import Objective, Sample, Trial
+
+
+def queue(per_second, stalls=(), own_cpu=lambda rate: 0):
+    """One request at a time. A stall is its start and its length."""
+    chance = random.Random(1)
+
+    async def run(rate):
+        free, samples = 0, []
+        for due in load.at_rate(rate, 10, chance):
+            free = max(free, due)
+            free = max([free, *(start + length for start, length in stalls if start <= free)]) + 1 / per_second
+            samples.append(Sample(due, 0, free - due))
+        return Trial(rate, samples, own_cpu(rate))
+
+    return run
+
+
+@pytest.mark.parametrize("per_second", [60, 130, 700, 2500])
+@pytest.mark.parametrize("seconds", [0.5, 5])
+async def test_the_capacity_is_found_within_a_tenth_however_loose_the_objective(per_second, seconds):
+    objective = Objective(seconds, 95)
+    trials = await capacity.search(queue(per_second), per_second / 5, math.inf, objective)
+    assert capacity.highest(trials, objective) == pytest.approx(per_second, rel=0.1)
+
+
+async def test_a_stall_shows_in_the_tail_and_is_no_growing_backlog():
+    trial = await queue(200, stalls=[(8, 0.5)])(50)
+    assert (trial.latency(50) < 0.02, 0.3 < trial.latency(99) < 0.6, trial.is_backlog_growing) == (True, True, False)
+
+
+async def test_the_search_ends_at_its_limit_at_the_clients_or_when_nothing_is_in_time():
+    objective = Objective(1, 95)
+    assert [each.rate for each in await capacity.search(queue(1000), 10, 25, objective)] == [10, 20, 25]
+    *_, last = await capacity.search(queue(1000, own_cpu=lambda rate: rate / 40), 10, 1000, objective)
+    assert (last.rate, last.is_limited_by_us(objective)) == (40, True)
+    assert capacity.highest(await capacity.search(queue(0.5), 1, 10, objective), objective) is None
+
+
+def test_quick_errors_are_misses_and_do_not_improve_the_latency():
+    trial = Trial(1, [Sample(0, 0, 0.5), *[Sample(0, 0, 0.001, "503")] * 3])
+    assert (trial.latency(50), trial.share_within(Objective(1, 95))) == (0.5, 0.25)
+
+
+def test_a_peak_gets_its_headroom_and_its_cost():
+    assert capacity.need(400, 100, 25, 0.5, 2) == (5, 2.5, 3650)
+    assert capacity.need(401, 100, 25, 1, None) == (6, 6, None)
+
+
+def test_a_trace_keeps_its_fractions():
+    assert [int(each) for each in load.of_trace([0.5, 0.5, 0, 2], random.Random(1))] == [1, 3, 3]
