@@ -57,12 +57,10 @@ class Decoder:
         return sum(each.nbytes for each in shares)
 
     def make_cache(self, most_tokens: int | None) -> int:
-        """Returns its blocks. First it checks that reading in chunks gives this model the same answer."""
-        tokens = list(range(1, 9))
-        whole = self.step([Chunk(tokens, 0, [0], True)])
-        self.step([Chunk(tokens[:5], 0, [0], False)])
-        parted = self.step([Chunk(tokens[5:], 5, [0], True)])
-        if not self._cache.bytes_per_token or (whole - parted).norm() > 0.1 * whole.norm():
+        """Returns its blocks."""
+        # In half precision, rounding alone can upset one sample. State that the cache lacks upsets them all.
+        samples = [[self.config.vocab_size * part // 5 + place for place in range(8)] for part in (1, 2, 3)]
+        if min(map(self._drift, samples)) > 0.1 or not self._cache.bytes_per_token:
             raise UnsuitedError(_OWN_WAYS)
         if self._engine.device.type == "cuda":
             torch.cuda.empty_cache()
@@ -76,8 +74,14 @@ class Decoder:
         if blocks < 2:
             raise torch.OutOfMemoryError("the weights leave no room for a cache")
         self._cache.resize(int(blocks))
-        self.step([Chunk(tokens, 0, [0], True)])  # It is allocated now, not under the first request.
+        self.step([Chunk(samples[0], 0, [0], True)])  # It is allocated now, not under the first request.
         return int(blocks)
+
+    def _drift(self, tokens: list[int]) -> float:
+        """How far reading in two chunks moves the logits, relative to their size."""
+        whole = self.step([Chunk(tokens, 0, [0], True)])
+        self.step([Chunk(tokens[:5], 0, [0], False)])
+        return float((whole - self.step([Chunk(tokens[5:], 5, [0], True)])).norm() / whole.norm())
 
     def step(self, chunks: Sequence[Chunk]) -> torch.Tensor:
         """The logits of each chunk that wants them."""

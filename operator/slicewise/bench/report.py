@@ -46,7 +46,7 @@ def print_table(found: Sequence[Json]) -> None:
         notes = [f"{count} ({kind})" for kind, count in row["errors"].items()] or ["0"]
         cells = ("-" if each is None else f"{each:,.1f}" for each in times)
         growth = "; the backlog grows" * row["backlogGrows"]
-        table.add_row(f"{row['rate']:,.5g}", *cells, f"{row['withinObjectivePercent']:.1f}%", ", ".join(notes) + growth)
+        table.add_row(f"{row['rate']:,.1f}", *cells, f"{row['withinObjectivePercent']:.1f}%", ", ".join(notes) + growth)
     Console().print(table)
 
 
@@ -59,9 +59,9 @@ def draw(found: Sequence[Json], objective: Objective, highest: float | None, pat
         times.plot(rates, [row["latencyMs"][name] or float("nan") for row in found], marker=".", label=name)
     times.axhline(1000 * objective.seconds, color="0.4", linestyle="--", label="objective")
     if highest:
-        times.axvline(highest, color="0.4", linestyle=":", label=f"{highest:,.5g} requests/s")
+        times.axvline(highest, color="0.4", linestyle=":", label=f"{highest:,.1f} requests/s")
     times.set(yscale="log", ylabel="latency, ms")
-    times.legend(frameon=False)
+    figure.legend(loc="outside upper center", ncols=6, frameon=False)
     errors.plot(rates, [100 * sum(row["errors"].values()) / row["requests"] for row in found], ".-", color="tab:red")
     errors.set(xlabel="requests/s", ylabel="errors, %", ylim=(0, None))
     figure.savefig(path)

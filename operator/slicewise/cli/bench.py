@@ -70,7 +70,7 @@ def bench(
 
             async def run(wanted: float, times: list[float] | None = None) -> "Trial":
                 trials.append(trial := await sender.run(wanted, times or load.at_rate(wanted, duration, chance)))
-                typer.echo(f"{wanted:,.5g} requests/s: {trial.share_within(objective):.1%} in time", err=True)
+                typer.echo(f"{wanted:,.1f} requests/s: {trial.share_within(objective):.1%} in time", err=True)
                 with suppress(target.BenchError):  # What it has not yet worked off would count against the next rate.
                     await sender.lone_seconds()
                 return trial
@@ -98,7 +98,7 @@ def bench(
         found["plan"] |= {"costPerMonth": need.cost_per_month}
     if limited := [row["rate"] for row in rows if row["limitedByClient"]]:
         typer.echo(
-            f"Warning: at {limited[0]:,.5g} requests/s this client fell behind. The server may do more.", err=True
+            f"Warning: at {limited[0]:,.1f} requests/s this client fell behind. The server may do more.", err=True
         )
     if output is options.Output.JSON:
         typer.echo(json.dumps(found, indent=2))
@@ -117,11 +117,11 @@ def _conclude(found: "Json", objective: str) -> None:
     if not (highest := found["highestRate"]):
         return typer.echo(f"No rate that was tried keeps {objective}.")
     bound = "at least " * (highest >= found["trials"][-1]["rate"])
-    typer.echo(f"The highest rate that keeps {objective} is {bound}{highest:,.5g} requests/s.")
+    typer.echo(f"The highest rate that keeps {objective} is {bound}{highest:,.1f} requests/s.")
     if plan := found.get("plan"):
         cost = "" if plan["costPerMonth"] is None else f", for {plan['costPerMonth']:,.0f} a month"
         typer.echo(
             f"A peak of {plan['peak']:,g} requests/s with {plan['headroomPercent']:g}% headroom needs "
-            f"{plan['replicas']} replicas on {plan['gpus']:,.5g} GPUs{cost}."
+            f"{plan['replicas']} replicas on {plan['gpus']:,.2f} GPUs{cost}."
         )
     return None

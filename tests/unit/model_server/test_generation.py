@@ -70,6 +70,11 @@ async def test_the_openai_package_chats_with_a_real_model_as_transformers_would(
     )
 
 
+async def test_a_real_model_generates_in_the_half_precision_that_it_is_stored_in():
+    async with served(uri=f"hf://{SMOL}") as server:
+        assert "Paris" in (await complete(server, "The capital of France is", max_tokens=3))["text"]
+
+
 async def test_a_seed_gives_the_same_text_in_any_company_and_the_options_take_effect(llama):
     async with served(uri=llama) as server:
 
