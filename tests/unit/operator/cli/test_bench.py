@@ -10,7 +10,9 @@ from tests.support.http import free_port, serving
 
 
 async def bench(*arguments):
-    return await asyncio.to_thread(CliRunner().invoke, app, ["bench", "--slo=30s", "--duration=100ms", *arguments])
+    return await asyncio.to_thread(
+        CliRunner(env={"COLUMNS": "200"}).invoke, app, ["bench", "--slo=30s", "--duration=100ms", *arguments]
+    )
 
 
 async def test_requests_go_on_while_none_is_answered_and_are_made_from_the_models_inputs(tmp_path):
