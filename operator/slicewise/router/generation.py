@@ -63,7 +63,7 @@ class Events:
     """A stream of server-sent events, of which only the start of each line is read."""
 
     def __init__(self) -> None:
-        self.has_failed = False
+        self.has_failed = self.is_done = False
         self.waited_seconds = 0.0
         """For the pod, after its first event. Time lost to a slow client is left out."""
         self._count = 0
@@ -75,6 +75,7 @@ class Events:
         for line in lines:
             start = line[:_LINE_START_BYTES].replace(b" ", b"")
             self._count += start.startswith(b"data:{")
+            self.is_done |= start.startswith(b"data:[DONE]")
             self.has_failed |= start.startswith(_FAILURES)
 
     @property

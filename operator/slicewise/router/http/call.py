@@ -21,6 +21,7 @@ _NOT_PASSED_ON = frozenset(
     b"connection content-length expect host http2-settings keep-alive proxy-authorization proxy-connection te "
     b"trailer transfer-encoding upgrade slicewise-timeout".split()
 )
+_ENDING_SECONDS = 1
 _OWN_LINES = f"{names.REVISION_HEADER}: %b\r\n{names.REQUEST_ID_HEADER}: %b\r\n".encode()
 _CACHE_LINE = f"{names.CACHE_HEADER}: hit\r\n".encode()
 _HEAD = b"%b %b HTTP/1.1\r\nhost: %b\r\n%bcontent-length: %d\r\n" + TIMEOUT + b": %.3f\r\n\r\n"
@@ -75,12 +76,13 @@ class HttpCall(Call[HttpReply]):
                 left = self.deadline - monotonic()
                 link.send(self._head(endpoint, left), self.body)
                 await link.wait(left)
-                if link.is_complete:
+                has_events = self.purpose is Purpose.GENERATION and link.is_event_stream and not self.is_copy
+                if link.is_complete and not has_events:
                     body, revision = link.take(), endpoint.revision
                     return HttpReply(
                         link.status, body, revision, monotonic(), link.may_be_stored, link.timing, link.lines
                     )
-                if not link.is_lost:
+                if link.is_complete or not link.is_lost:
                     return await (self._collect if self.is_copy else self._relay)(link, endpoint)
                 if link is not kept or link.received:
                     raise DroppedError
@@ -116,20 +118,28 @@ class HttpCall(Call[HttpReply]):
             body += link.take()
         return HttpReply(link.status, body, endpoint.revision, monotonic(), False, None, link.lines)
 
+    async def _take_events(self, link: Link, events: Events) -> bytes:
+        events.read(data := link.take())
+        self.seconds_per_token = events.seconds_per_token
+        if events.is_done:
+            # Clients hang up at [DONE]. If the end of the reply came later, they would seem to have given up.
+            with suppress(TimeoutError):
+                await link.wait(_ENDING_SECONDS)
+            data += link.take()
+        return data
+
     async def _relay(self, link: Link, endpoint: Endpoint) -> HttpReply:
         """Passes the reply on as it comes, and reads it no faster than the client does."""
         request, began = self._request, monotonic()
         request.begin_stream(link.status, link.lines + _OWN_LINES % (endpoint.revision.encode(), self.id), link.length)
         self.is_relayed, link.most_buffered = True, STREAM_BYTES
-        events = Events() if b"text/event-stream" in link.lines else None
+        events = Events() if link.is_event_stream else None
         endpoint.streams += 1
         try:
             while True:
-                is_complete, is_lost, data = link.is_complete, link.is_lost, link.take()
+                data = await self._take_events(link, events) if events else link.take()
+                is_complete, is_lost = link.is_complete, link.is_lost
                 await request.stream(data, is_last=is_complete)
-                if events:
-                    events.read(data)
-                    self.seconds_per_token = events.seconds_per_token
                 if is_complete and not (events and events.has_failed):
                     return HttpReply(link.status, b"", endpoint.revision, began, False, link.timing, b"")
                 if is_complete or is_lost:

@@ -70,6 +70,10 @@ class Link(asyncio.Protocol):
         self._buffered = 0
         return data
 
+    @property
+    def is_event_stream(self) -> bool:
+        return self.status < 400 and b"text/event-stream" in self.lines
+
     def _reset(self) -> None:
         self.status, self.lines, self.is_complete, self.may_be_stored = 0, b"", False, True
         self.length: int | None = None

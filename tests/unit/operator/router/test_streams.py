@@ -90,6 +90,28 @@ async def test_an_error_inside_a_stream_reaches_the_client_and_counts(rig, last,
     assert rig.route().meter.tallies["r"].outcomes["failed"] == failures
 
 
+async def test_an_error_counts_in_a_stream_that_arrives_all_at_once(rig):
+    async def handle(_):
+        return web.Response(body=TOKEN + b'data: {"error": 1}\n\n', content_type="text/event-stream")
+
+    route = rig.route()
+    await rig.add_pod(handler=handle)
+    await rig.post(path=CHAT, json=chat("a"))
+    await eventually(lambda: not route.meter.in_flight)
+    assert route.meter.tallies["r"].outcomes["failed"] == 1
+
+
+async def test_a_client_that_hangs_up_at_done_has_not_given_up(rig, monkeypatch):
+    monkeypatch.setattr("slicewise.router.http.call._ENDING_SECONDS", 60)
+    route = rig.route()
+    await rig.add_pod(handler=streaming(TOKEN, b"data: [DONE]\n\n", pause=0.1))
+    async with rig.client.post(CHAT, json=chat("a")) as reply:
+        await reply.content.readuntil(b"[DONE]")
+        reply.close()
+    await eventually(lambda: not route.meter.in_flight)
+    assert route.meter.tallies["r"].outcomes["ok"] == 1
+
+
 @pytest.mark.parametrize(("bound", "errors"), [("1ms", 1), ("1m", 0)])
 async def test_a_stream_over_the_time_per_token_counts_against_its_revision(rig, bound, errors):
     slo = {"latency": "1m", "timePerToken": bound}
