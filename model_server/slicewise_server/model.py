@@ -254,8 +254,9 @@ class Model:
         engine = Engine.create(self._settings)
         self.metrics.gpu_memory, self._used_mib = engine.memory, engine.used_mib
         self._check_device = engine.check_device if engine.device.type == "cuda" else None
-        settings, memory = self._settings, engine.memory().get("total")
-        room = fit.Room(memory, settings.gpus, settings.precision) if memory and not settings.handler else None
+        settings = self._settings
+        memory = None if settings.handler else engine.memory().get("total")  # A handler may load only some files.
+        room = fit.Room(memory, settings.gpus, settings.precision) if memory else None
         weights = storage.fetch(settings, self._remark, room)
         if room:
             room.check({}, weights.mebibytes() << 20)
