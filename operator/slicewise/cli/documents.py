@@ -1,7 +1,9 @@
 """Reading manifests as kubectl reads them."""
 
 import re
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -29,6 +31,19 @@ _Loader.add_constructor(f"{_TAG}timestamp", lambda _, node: node.value)
 _Loader.add_constructor(f"{_TAG}value", lambda _, node: node.value)
 _Loader.add_constructor(f"{_TAG}int", _unless_clock_time(_Loader.construct_yaml_int))
 _Loader.add_constructor(f"{_TAG}float", _unless_clock_time(_Loader.construct_yaml_float))
+
+
+def load(path: Path) -> Iterator[dict[str, Any]]:
+    """From a file, or from standard input for -."""
+    try:
+        return read(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
+    except OSError as error:
+        raise DocumentError(error.strerror) from error
+
+
+def name_of(document: dict[str, Any]) -> str:
+    metadata = document.get("metadata")
+    return str((isinstance(metadata, dict) and metadata.get("name")) or "(no name)")
 
 
 def read(content: bytes) -> Iterator[dict[str, Any]]:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from slicewise.cli import documents
+
 if TYPE_CHECKING:
     from slicewise.api.schema import Json
 
@@ -20,11 +22,11 @@ def kserve(files: Annotated[list[Path], typer.Argument(help="Manifests, or - for
 
     given = [document for path in files for document in _read(path)]
     theirs = [each for each in given if str(each["apiVersion"]).startswith(f"{GROUP}/")]
-    runtimes = {_name(each): each for each in theirs if each["kind"] in _RUNTIMES}
+    runtimes = {documents.name_of(each): each for each in theirs if each["kind"] in _RUNTIMES}
     services = [each for each in theirs if each["kind"] == "InferenceService"]
     for other in given:
         if other not in services and other["kind"] not in _RUNTIMES:
-            typer.echo(f"{_name(other)}: passed over: a {other['kind']} of {other['apiVersion']}", err=True)
+            typer.echo(f"{documents.name_of(other)}: passed over: a {other['kind']} of {other['apiVersion']}", err=True)
     if not services:
         sys.exit(f"no InferenceService of {GROUP} was found")
     if False in [_print(each, runtimes) for each in services]:
@@ -32,35 +34,27 @@ def kserve(files: Annotated[list[Path], typer.Argument(help="Manifests, or - for
 
 
 def _read(path: Path) -> "list[Json]":
-    from slicewise.cli import documents
-
     try:
-        return list(documents.read(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()))
-    except (OSError, documents.DocumentError) as error:
-        sys.exit(f"{path}: {error.strerror if isinstance(error, OSError) else error}")
-
-
-def _name(document: "Json") -> str:
-    metadata = document.get("metadata")
-    return str((isinstance(metadata, dict) and metadata.get("name")) or "(no name)")
+        return list(documents.load(path))
+    except documents.DocumentError as error:
+        sys.exit(f"{path}: {error}")
 
 
 def _print(document: "Json", runtimes: "dict[str, Json]") -> bool:
     """Whether it gave a valid manifest."""
     from slicewise.api import validation
-    from slicewise.cli import documents
     from slicewise.importing.kserve import convert
     from slicewise.importing.source import SourceError
 
     try:
         manifest, tasks, left_out = convert(document, runtimes)
     except SourceError as error:
-        typer.echo(f"{_name(document)}: not converted: {error}", err=True)
+        typer.echo(f"{documents.name_of(document)}: not converted: {error}", err=True)
         return False
     faults = validation.faults(manifest)
     comments = "".join(f"# Needs work: {' '.join(each.split())}\n" for each in tasks)
     typer.echo(f"---\n{comments}{documents.write(manifest)}", nl=False)
     for title, notes in (("needs work", tasks), ("left out", left_out), ("not valid", faults)):
         for note in notes:
-            typer.echo(f"{_name(document)}: {title}: {note}", err=True)
+            typer.echo(f"{documents.name_of(document)}: {title}: {note}", err=True)
     return not faults

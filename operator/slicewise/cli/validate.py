@@ -1,6 +1,5 @@
 """`slicewise validate`."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -32,13 +31,8 @@ def _check(path: Path) -> Iterator[tuple[bool, str]]:
     from slicewise.cli import documents
 
     try:
-        content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-        for document in filter(validation.is_ours, documents.read(content)):
-            metadata = document.get("metadata")
-            name = metadata.get("name") if isinstance(metadata, dict) else None
-            faults = list(map(str, validation.faults(document)))
-            yield from ((not faults, f"{path}: {name or '(no name)'}: {each}") for each in faults or ["valid"])
-    except OSError as error:
-        yield False, f"{path}: {error.strerror}"
+        for document in filter(validation.is_ours, documents.load(path)):
+            name, faults = documents.name_of(document), list(map(str, validation.faults(document)))
+            yield from ((not faults, f"{path}: {name}: {each}") for each in faults or ["valid"])
     except documents.DocumentError as error:
         yield False, f"{path}: {error}"
