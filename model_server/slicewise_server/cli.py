@@ -9,11 +9,12 @@ from typing import Annotated, Any, NoReturn
 import durationpy
 import typer
 
-from slicewise_server.errors import LoadError, RequestError
-from slicewise_server.settings import Device, EngineName, Parallelism, Precision, Settings, TaskName
+from slicewise_server.errors import FastPathCrashError, LoadError, RequestError
+from slicewise_server.settings import Device, EngineName, FastPath, Parallelism, Precision, Settings, TaskName
 
 _NEEDS_EXTRA = "is not installed; install Slicewise with its server extra"
 _KEPT_PERCENTS = [70, 50, 35]
+_CRASHED_FAST_PATHS = "SLICEWISE_CRASHED_FAST_PATHS"
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -65,10 +66,16 @@ def serve(
     parallelism: Annotated[Parallelism, typer.Option(help="How it is spread over them.")] = Parallelism.TENSOR,
     cache_tokens: Annotated[int | None, typer.Option(min=32, help="A smaller KV cache than memory allows.")] = None,
     measure: Annotated[bool, _switch("--measure", "Time a sample request at start-up, to choose a GPU by.")] = False,
-    max_batch_size: Annotated[int, typer.Option(min=1, help="The most rows in a batch.")] = Settings.max_batch_size,
+    max_batch_size: Annotated[
+        int | None, typer.Option(min=1, help="The most rows in a batch. By default 32, or what the KV cache holds.")
+    ] = None,
     max_batch_wait: Annotated[float | None, _duration("The longest wait for a batch to fill. Default 2ms.")] = None,
     slo_latency: Annotated[float | None, _duration("The latency objective, which bounds a batch's time.")] = None,
     engine: Annotated[EngineName | None, typer.Option(help="By default torch, or what the files need.")] = None,
+    disable_fast_path: Annotated[
+        list[FastPath] | None,
+        typer.Option(envvar="SLICEWISE_DISABLE_FAST_PATHS", help="Use the plain way on a GPU. May be repeated."),
+    ] = None,
 ) -> None:
     """Serve one model over the Open Inference Protocol, KServe v1 and OpenAI's API."""
     if task and handler:
@@ -104,6 +111,8 @@ def serve(
         max_batch_wait=Settings.max_batch_wait if max_batch_wait is None else max_batch_wait,
         latency_objective=slo_latency,
         engine=engine,
+        disabled_fast_paths=frozenset(disable_fast_path or ()),
+        crashed_fast_paths=frozenset(map(FastPath, os.environ.get(_CRASHED_FAST_PATHS, "").split())),
     )
     try:
         tracing = start_tracing()
@@ -112,6 +121,8 @@ def serve(
         finally:
             if tracing:
                 tracing.close()
+    except FastPathCrashError as error:
+        _start_again_without(error, settings)
     except LoadError as error:
         _exit(str(error))
     _exit()
@@ -180,6 +191,13 @@ def optimize(
     if record.chosen is not record.findings[0]:
         place = published_at or output.resolve().as_uri()
         print(report.manifest(record, name or report.default_name(uri), place, settings), end="")
+
+
+def _start_again_without(crash: FastPathCrashError, settings: Settings) -> NoReturn:
+    """Only a new process gets a working CUDA context. A restarted container would not know what to leave out."""
+    print(f"{crash}; starting again without it", file=sys.stderr, flush=True)
+    os.environ[_CRASHED_FAST_PATHS] = " ".join([*settings.crashed_fast_paths, crash.path])
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def _exit(error: str | None = None) -> NoReturn:

@@ -1,5 +1,18 @@
 """The faults that the server reports in its own words."""
 
+import re
+from collections.abc import Iterator
+
+# Only torch's allocator has a class for it, and on a MIG slice even that trips an assertion of its own instead.
+_SAYS_OUT_OF_MEMORY = re.compile(
+    r"NVML_SUCCESS == .*CUDACachingAllocator"
+    r"|(CUDA|Cuda)[^\n]{0,30}out of memory"
+    r"|CU[A-Z_]+_ALLOC(ATION)?_FAILED"
+    r"|CUBLAS_STATUS_NOT_INITIALIZED when calling `cublas(Lt)?Create"
+    r"|Failed to allocate memory"  # ONNX Runtime
+    r"|Error Code \d+: (OutOfMemory|Cuda Runtime \(out of memory)"  # TensorRT
+)
+
 
 class LoadError(Exception):
     """The model cannot be served. The message, one line, ends the log and so reaches the service's status."""
@@ -8,6 +21,14 @@ class LoadError(Exception):
 class UnsuitedError(LoadError):
     def __init__(self, why: str) -> None:
         super().__init__(f"text-generation cannot run this model, since {why}; the task pipeline can, on one GPU")
+
+
+class FastPathCrashError(LoadError):
+    """A fast path broke the device during its start-up check. A new process can serve without it."""
+
+    def __init__(self, path: str, cause: str) -> None:
+        super().__init__(f"the fast path {path} failed its check, and {cause}")
+        self.path = path
 
 
 class RequestError(Exception):
@@ -52,16 +73,28 @@ class OutOfMemoryError(RequestError):
     """The batch did not fit on the device, which is still usable."""
 
 
+class DeviceError(RequestError):
+    """CUDA refused one call, such as a kernel's launch. The device is still usable."""
+
+
 class DeviceLostError(UnavailableError):
     """CUDA will fail every later call, and only a new process can mend that."""
 
 
-def is_out_of_memory(error: BaseException | None) -> bool:
-    """Ours or torch's, which has the same name, or an error that one of them caused."""
-    if error is None:
-        return False
-    is_it = type(error).__name__ == OutOfMemoryError.__name__ or "CUDA error: out of memory" in str(error)
-    return is_it or is_out_of_memory(error.__cause__)
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, then the one that it was raised from or while handling, and so on."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch's class has the same name as ours. Of messages only a RuntimeError's counts: others quote user input."""
+    return any(
+        type(cause).__name__ == OutOfMemoryError.__name__
+        or (isinstance(cause, RuntimeError) and _SAYS_OUT_OF_MEMORY.search(str(cause)))
+        for cause in causes(error)
+    )
 
 
 def one_line(error: BaseException) -> str:

@@ -65,7 +65,8 @@ class _Job:
 
 
 class Generator:
-    def __init__(self, task: "TextGeneration", runner: Worker, max_running: int, metrics: Metrics) -> None:
+    def __init__(self, task: "TextGeneration", runner: Worker, metrics: Metrics) -> None:
+        max_running = task.max_streams
         self.task = task
         self._runner = runner
         self._metrics = metrics

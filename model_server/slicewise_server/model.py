@@ -31,12 +31,13 @@ from slicewise_server.scheduling.placement import Placement
 from slicewise_server.scheduling.selection import Ceilings
 from slicewise_server.scheduling.usage import Stopwatch, Usage
 from slicewise_server.scheduling.worker import Worker
-from slicewise_server.settings import EngineName, Settings
+from slicewise_server.settings import EngineName, FastPath, Settings
 from slicewise_server.storage.fingerprint import fingerprint
 from slicewise_server.tasks.task import Interface, Parameters, Task
 from slicewise_server.tensors import Tensors
 
 if TYPE_CHECKING:
+    from slicewise_server.engines.fast_paths import FastPaths
     from slicewise_server.tasks.text_generation import TextGeneration
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,7 @@ class Model:
     _batcher: Batcher
     _admission: Admission
     _used_mib: Callable[[], int | None]
+    _checked_paths: "FastPaths"
     _weights_mib = 0
     _serving: asyncio.Task[None] | None = None
     _check_device: Callable[[], None] | None = None
@@ -82,11 +84,14 @@ class Model:
         self.engine = settings.engine or EngineName.TORCH
         self.weights: str | None = None
         self.measured: dict[str, float | None] | None = None
+        self.fast_paths: list[FastPath] = []
+        self.fallbacks: dict[FastPath, str] = {}
+        """Why each fast path that failed its check is not used."""
         self.when_ready: Callable[[], None] = lambda: None
         self._settings = settings
         # The model is loaded on the thread that will run it, since CUDA graphs belong to a thread.
         self._runner, self._helper = Worker("model"), Worker("prepare")
-        self._ceilings = Ceilings(settings.max_batch_size, objective=settings.latency_objective)
+        self._ceilings = Ceilings(settings.max_batch_rows, objective=settings.latency_objective)
 
     @property
     def ready(self) -> bool:
@@ -128,7 +133,9 @@ class Model:
             if self._loss:
                 raise LoadError(str(self._loss)) from self._loss
             raise
-        except (LoadError, DeviceLostError) as error:
+        except LoadError:
+            raise
+        except DeviceLostError as error:
             raise LoadError(str(error)) from error
         except Exception as error:
             log.exception("%s failed", self.phase.lower())
@@ -232,7 +239,9 @@ class Model:
         if isinstance(task, Task):
             await self._warm_up(task, is_bound_to_thread)
         else:
-            self._generator = Generator(task, self._runner, self._settings.max_batch_size, self.metrics)
+            self._generator = Generator(task, self._runner, self.metrics)
+        self.fast_paths = sorted(self._checked_paths.in_use)
+        self.fallbacks = self._checked_paths.fallbacks
         self.when_ready()
         self.phase = Phase.READY
         log.info("model %r is ready, with the weights %s", self.name, self.weights)
@@ -265,6 +274,7 @@ class Model:
             room.check({}, weights.mebibytes() << 20)
         settings = settled(weights.path, settings)
         engine = Engine.create(settings)
+        self._checked_paths = engine.fast_paths
         self.engine = settings.engine or EngineName.TORCH
         self.phase, self.note, self._weights_mib = Phase.LOADING, "", weights.mebibytes()
         log.info("loading %s on %s, with %s", weights.path, engine.device, self.engine)

@@ -6,6 +6,8 @@ from enum import StrEnum
 from pathlib import Path
 from urllib.parse import urlsplit
 
+_DEFAULT_BATCH_ROWS = 32
+
 
 class Device(StrEnum):
     AUTO = "auto"
@@ -30,6 +32,17 @@ class EngineName(StrEnum):
 class Parallelism(StrEnum):
     TENSOR = "tensor"
     PIPELINE = "pipeline"
+
+
+class FastPath(StrEnum):
+    """Quicker ways to the same answer on a GPU. Each is checked against the plain way at start-up."""
+
+    TF32 = "tf32"
+    CUDA_GRAPHS = "cuda-graphs"
+    OVERLAP = "overlap"
+    PAGED_ATTENTION = "paged-attention"
+    FUSED_NORM = "fused-norm"
+    INT8_KERNEL = "int8-kernel"
 
 
 class TaskName(StrEnum):
@@ -62,10 +75,17 @@ class Settings:
     parallelism: Parallelism = Parallelism.TENSOR
     cache_tokens: int | None = None
     measure: bool = False
-    max_batch_size: int = 32
+    max_batch_size: int | None = None
     max_batch_wait: float = 0.002
     latency_objective: float | None = None
     engine: EngineName | None = None
+    disabled_fast_paths: frozenset[FastPath] = frozenset()
+    crashed_fast_paths: frozenset[FastPath] = frozenset()
+
+    @property
+    def max_batch_rows(self) -> int:
+        """For all but language models, whose default follows from their cache."""
+        return self.max_batch_size or _DEFAULT_BATCH_ROWS
 
     @property
     def shown_uri(self) -> str:

@@ -107,7 +107,7 @@ class Converter:
 
     def _shapes(self, spec: TensorSpec, probes: Sequence[Tensors]) -> Shapes:
         seen = zip(*(probe[spec.name].shape for probe in probes), strict=True)
-        limits = [self.settings.max_batch_size, *[self.longest] * len(spec.shape)]
+        limits = [self.settings.max_batch_rows, *[self.longest] * len(spec.shape)]
         sizes = [
             (1, min(each[0], limit), max(*each, limit)) if size == -1 and len(set(each)) > 1 else (each[0],) * 3
             for size, each, limit in zip(spec.shape, seen, limits, strict=False)

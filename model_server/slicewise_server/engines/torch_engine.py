@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from slicewise_server import tensors
-from slicewise_server.engines import conversion, cpu, device, int8, runtimes
+from slicewise_server.engines import conversion, cpu, device, faults, int8, runtimes
+from slicewise_server.engines.fast_paths import FastPaths
 from slicewise_server.engines.runtimes.runtime import Runtime
-from slicewise_server.errors import DeviceLostError, LoadError, OutOfMemoryError, RowsError, one_line
+from slicewise_server.errors import LoadError, RowsError
 from slicewise_server.settings import Device, EngineName, Precision, Settings
 from slicewise_server.tensors import Tensors
 
@@ -30,6 +31,7 @@ def _buckets(smallest: int, largest: int) -> list[int]:
 class Engine:
     device: torch.device
     max_rows: int
+    fast_paths: FastPaths
     dtype: torch.dtype | None = None
     """None keeps the weights as they are stored."""
     compiles: bool = False
@@ -42,20 +44,22 @@ class Engine:
     @classmethod
     def create(cls, settings: Settings) -> Self:
         """Raises LoadError for what cannot run here."""
-        name, precision, rows = settings.engine or EngineName.TORCH, settings.precision, settings.max_batch_size
+        name, precision, rows = settings.engine or EngineName.TORCH, settings.precision, settings.max_batch_rows
         is_for_cpu = name is EngineName.OPENVINO and settings.device is Device.AUTO
         chosen = device.select(Device.CPU if is_for_cpu else settings.device)
+        fast_paths = FastPaths(chosen, settings.disabled_fast_paths, settings.crashed_fast_paths)
         if name is not EngineName.TORCH:
             if settings.compile:
                 raise LoadError(f"compile is for the engine torch, not {name}")
             runtime = runtimes.create(name, chosen, precision or Precision.FP32)
-            return cls(chosen, rows, _DTYPES[runtime.exported_as], runtime=runtime)
+            return cls(chosen, rows, fast_paths, _DTYPES[runtime.exported_as], runtime=runtime)
         if precision is Precision.INT8:
             # On a GPU only the weights are int8, and the rest stays as it is stored.
             dtype, quantizes = torch.float32 if chosen.type == "cpu" else None, True
         else:
             dtype, quantizes = _DTYPES[precision] if precision else None, False
-        return cls(chosen, rows, dtype, settings.compile, settings.compile and chosen.type == "cuda", quantizes)
+        uses_buckets = settings.compile and chosen.type == "cuda"
+        return cls(chosen, rows, fast_paths, dtype, settings.compile, uses_buckets, quantizes)
 
     def require_plain_torch(self, what: str) -> None:
         if self.runtime or self.quantizes:
@@ -122,27 +126,14 @@ class Engine:
         return run
 
     def guarded(self, compute: Callable[[], Any]) -> Any:
-        try:
-            with torch.inference_mode():
-                if self.uses_buckets:
-                    torch.compiler.cudagraph_mark_step_begin()
-                return compute()
-        except torch.OutOfMemoryError as error:
-            message = one_line(error)
-        except Exception:  # The model's code may have turned CUDA's error into one of its own.
-            self.check_device()
-            raise
-        # Out here the traceback, and with it the failed batch's tensors, has been let go.
-        torch.cuda.empty_cache()
-        raise OutOfMemoryError(f"the request does not fit in the device's memory: {message}")
+        with torch.inference_mode():
+            if self.uses_buckets:
+                torch.compiler.cudagraph_mark_step_begin()
+            return faults.guarded(self.device, compute)
 
     def _padded(self, size: int, smallest: int, largest: int) -> int:
         buckets = _buckets(smallest, largest) if self.uses_buckets else ()
         return next((bucket for bucket in buckets if bucket >= size), size)
 
     def check_device(self) -> None:
-        if self.device.type == "cuda":
-            try:
-                torch.cuda.synchronize()
-            except RuntimeError as error:
-                raise DeviceLostError(f"the GPU can no longer be used: {one_line(error)}") from error
+        faults.check_device(self.device)

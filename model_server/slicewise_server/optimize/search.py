@@ -99,7 +99,7 @@ class _Search:
 
     def run(self) -> Record:
         job, task = self._job, self._original.task
-        fitted = judging.batches(task, self._data.fitted, job.settings.max_batch_size)
+        fitted = judging.batches(task, self._data.fitted, job.settings.max_batch_rows)
         work = [task.batch(each.payloads) for each in fitted]
         self._samples = work[:: max(1, len(work) // _CALIBRATION_BATCHES)]
         self._progress.begin("Judging the original")
@@ -167,7 +167,7 @@ class _Search:
 
     def _judge(self, variant: str, candidate: Candidate) -> None:
         rows, task = self._data.held_out, candidate.task
-        work = judging.batches(task, rows, self._job.settings.max_batch_size)
+        work = judging.batches(task, rows, self._job.settings.max_batch_rows)
         given = judging.answers(task, work)
         self._expected = self._expected or given
         agreement = judging.agreement(self._expected, given, only_scores=self._only_scores())

@@ -51,9 +51,7 @@ class Routes:
             "/v2/health/live": lambda: Response.json({"live": True}),
             "/v2/health/ready": self._readiness,
             "/metrics": lambda: Response(model.metrics.exposition(), content_type=CONTENT_TYPE_PLAIN_0_0_4.encode()),
-            STATE_PATH: lambda: Response.json(
-                {"phase": model.phase, "note": model.note, "weights": model.weights, "measured": model.measured}
-            ),
+            STATE_PATH: self._state,
             "/openapi.json": lambda: Response.json(openapi.document(model)),
             "/docs": lambda: openapi.PAGE,
             **{f"/docs/{name}": partial(openapi.asset, name) for name in openapi.ASSETS},
@@ -86,6 +84,19 @@ class Routes:
         except RequestError as error:
             is_openai = path == _EMBEDDINGS or path in _COMPLETIONS
             return openai.refusal(error) if is_openai else Response.json({"error": str(error)}, error.status)
+
+    def _state(self) -> Response:
+        model = self._model
+        return Response.json(
+            {
+                "phase": model.phase,
+                "note": model.note,
+                "weights": model.weights,
+                "measured": model.measured,
+                "fast_paths": model.fast_paths,
+                "fallbacks": {path.value: reason for path, reason in model.fallbacks.items()},
+            }
+        )
 
     def _readiness(self, **more: object) -> Response:
         ready = self._model.ready

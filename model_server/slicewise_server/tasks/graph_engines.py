@@ -31,7 +31,7 @@ def load(file: Path, settings: Settings, engine: Engine) -> Graph:
     converter = Converter(engine.runtime, settings, _LONGEST_DIMENSION)
     if file.suffix in (".onnx", ".xml"):
         ready = converter.open(converter.ready(file), probes.of_tensors)
-        max_rows = settings.max_batch_size if _answers_row_for_row(ready, engine) else 0
+        max_rows = settings.max_batch_rows if _answers_row_for_row(ready, engine) else 0
         return Graph(
             ready.session, [spec.name for spec in ready.inputs], [], ready.inputs, ready.outputs, max_rows, ready
         )

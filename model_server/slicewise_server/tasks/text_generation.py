@@ -48,6 +48,7 @@ class TextGeneration(Interface):
         self.blocks: int = self._on_every_rank("make_cache", settings.cache_tokens)
         config, ends = self._decoder.config, self._decoder.generation_config.eos_token_id
         self.context = min(self._decoder.context, self.blocks * BLOCK_TOKENS)
+        self.max_streams = settings.max_batch_rows
         self.chunk_tokens = 1024 if self._engine.device.type == "cuda" else 64
         self.ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id}
         self._vocabulary = range(config.vocab_size)

@@ -3,9 +3,11 @@ import pytest
 import torch
 
 from slicewise_server.engines.device import cpu_limit
+from slicewise_server.engines.fast_paths import FastPaths
 from slicewise_server.engines.torch_engine import Engine
 
-BUCKETED = Engine(torch.device("cpu"), max_rows=24, uses_buckets=True)
+CPU = torch.device("cpu")
+BUCKETED = Engine(CPU, 24, FastPaths(CPU), uses_buckets=True)
 
 
 def test_with_buckets_the_model_sees_only_shapes_that_were_warmed_up():
@@ -25,7 +27,7 @@ def test_with_buckets_the_model_sees_only_shapes_that_were_warmed_up():
 
 def test_an_answer_survives_the_model_reusing_its_memory():
     buffer = torch.zeros(1)
-    run = Engine(torch.device("cpu"), 1).runner(lambda batch: {"y": buffer.copy_(batch["x"])})
+    run = Engine(CPU, 1, FastPaths(CPU)).runner(lambda batch: {"y": buffer.copy_(batch["x"])})
     first = run({"x": np.ones(1, np.float32)})
     run({"x": np.zeros(1, np.float32)})
     assert first["y"].tolist() == [1]
