@@ -32,7 +32,7 @@ class Embedding(TextTask):
         if self._prompt and not self._head.includes_prompt:
             ids = self._tokenizer(self._prompt)["input_ids"]
             self._unpooled = len(ids) - (ids[-1] in self._tokenizer.all_special_ids)
-        (example,) = self.run([dict(self._tokenizer(self._prompt + "a"))])
+        (example,) = self.run([piece.payload for piece in self._tokenised({}, ["a"])])
         self.outputs = (TensorSpec("embedding", "FP32", [-1, np.size(example["embedding"])]),)
 
     def _tokenised(self, parameters: Parameters, *columns: list[str], **options: Any) -> list[Piece]:

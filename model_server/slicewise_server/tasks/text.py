@@ -32,17 +32,24 @@ class TextTask(Task):
         self._tokenizer = tokenizer = source.part(AutoTokenizer)
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise LoadError(f"{source.settings.shown_uri} has no tokenizer files")
-        self.network, self._engine, config = model, source.engine, model.config
-        self._max_tokens = max_tokens or min(tokenizer.model_max_length, source.positions())
+        config = model.config
+        self.network = model
+        self._engine = source.engine
+        if max_tokens:
+            self._max_tokens = min(max_tokens, source.positions(model, unstated=max_tokens))
+        else:
+            self._max_tokens = min(tokenizer.model_max_length, source.positions(model))
         self._runner = source.engine.runner(self._forward)
         self._fields = list(tokenizer("a"))
         self._can_pad = can_pad(tokenizer, config)
         self.max_batch_rows = None if self._can_pad else 1
-        vocabulary, types = config.get_text_config().vocab_size, getattr(config, "type_vocab_size", 0) or 1
+        self._vocabulary_size: int = config.get_text_config().vocab_size
+        # 0 for a model that looks no token types up.
+        self._token_types: int = getattr(config, "type_vocab_size", None) or 0
         self._token_inputs = (
-            TensorSpec("input_ids", "INT64", [-1, -1], range(vocabulary)),
+            TensorSpec("input_ids", "INT64", [-1, -1], range(self._vocabulary_size)),
             TensorSpec("attention_mask", "INT64", [-1, -1], range(2), optional=True),
-            TensorSpec("token_type_ids", "INT64", [-1, -1], range(types), optional=True),
+            TensorSpec("token_type_ids", "INT64", [-1, -1], range(self._token_types or 1), optional=True),
         )
 
     @abstractmethod
@@ -111,4 +118,17 @@ class TextTask(Task):
         length = len(tokens["input_ids"])
         if not 0 < length <= self._max_tokens:
             raise BadRequestError(f"each row of 'text' or 'input_ids' must have from 1 to {self._max_tokens} tokens")
+        self._check_indices(tokens)
         return Piece(tokens, length=length)
+
+    def _check_indices(self, tokens: Tokens) -> None:
+        """A tokenizer may know more than its model, and on a GPU an index out of range breaks the device."""
+        if (largest := int(max(tokens["input_ids"]))) >= self._vocabulary_size:
+            token = self._tokenizer.convert_ids_to_tokens(largest)
+            raise BadRequestError(f"the text holds the token {token!r}, for which the model has no embedding")
+        if "token_type_ids" not in tokens or not self._token_types:
+            return
+        if self._token_types == 1:  # The model was trained without types, whatever its tokenizer makes of a pair.
+            tokens["token_type_ids"] = [0] * len(tokens["input_ids"])
+        elif max(tokens["token_type_ids"]) >= self._token_types:
+            raise BadRequestError(f"the text needs more token types than the model's {self._token_types}")
