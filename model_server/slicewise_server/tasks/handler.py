@@ -11,6 +11,7 @@ import torch
 
 from slicewise_server import tensors
 from slicewise_server.engines.conversion import to_arrays, to_torch
+from slicewise_server.engines.index_guard import IndexGuard
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import BadRequestError, LoadError, RequestError
 from slicewise_server.piece import Piece
@@ -19,7 +20,7 @@ from slicewise_server.tasks.task import Parameters
 from slicewise_server.tensors import DATATYPES, DTYPES, UNNAMED, Array, Tensors, TensorSpec
 
 _CPU = torch.device("cpu")
-# How a handler, or torch's embedding for it, says that the request is at fault.
+# How a handler, or torch's embedding or the index guard for it, says that the request is at fault.
 _REFUSALS = (ValueError, IndexError)
 
 
@@ -31,11 +32,14 @@ class _Inputs(dict[str, Any]):
 
 
 class Handler(RowTask):
-    def __init__(self, model: Any, engine: Engine) -> None:
+    def __init__(self, model: Any, engine: Engine, guard: IndexGuard) -> None:
         if not callable(getattr(model, "predict", None)):
             raise LoadError(f"the handler {type(model).__name__} has no method predict")
         self._model = model
         self._engine = engine
+        self._guard = guard
+        # `prepare` and `finish` may use the GPU too, on another thread and while a batch runs.
+        self._side_guard = IndexGuard(engine.device)
         self._runner = engine.runner(lambda batch: model.predict(_Inputs(batch)), autocast=True)
         self._is_cacheable = bool(getattr(model, "cacheable", True))
         self.inputs = _declared(model, "inputs")
@@ -57,7 +61,10 @@ class Handler(RowTask):
         spec.loader.exec_module(module)
         if not hasattr(module, class_name):
             raise LoadError(f"{path} has no class {class_name}")
-        return cls(getattr(module, class_name)(folder, engine.device), engine)
+        guard = IndexGuard(engine.device, defers=engine.compiles)
+        with guard.checking():  # The handler may compile its model here, or record a CUDA graph.
+            model = getattr(module, class_name)(folder, engine.device)
+        return cls(model, engine, guard)
 
     def examples(self) -> Iterator[list[Piece]]:
         if hasattr(self._model, "example"):
@@ -71,7 +78,8 @@ class Handler(RowTask):
     def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
         if self.prepares_slowly:
             try:
-                inputs = to_arrays(self._model.prepare(_Inputs(to_torch(inputs, _CPU))))
+                with self._side_guard.checking():
+                    inputs = to_arrays(self._model.prepare(_Inputs(to_torch(inputs, _CPU))))
             except _REFUSALS as error:
                 raise BadRequestError(str(error)) from None
             tensors.count_rows(inputs)
@@ -79,14 +87,16 @@ class Handler(RowTask):
 
     def run(self, payloads: Sequence[Tensors]) -> list[Tensors]:
         try:
-            return super().run(payloads)
+            with self._guard.checking():
+                return super().run(payloads)
         except _REFUSALS as error:
             raise BadRequestError(str(error)) from None
 
     def finish(self, results: Sequence[Tensors]) -> Tensors:
         outputs = super().finish(results)
         if self.finishes_slowly:
-            outputs = to_arrays(self._model.finish(to_torch(outputs, _CPU)))
+            with self._side_guard.checking():
+                outputs = to_arrays(self._model.finish(to_torch(outputs, _CPU)))
         return {name: _plain(name, array) for name, array in outputs.items()}
 
 

@@ -13,6 +13,7 @@ from transformers import AutoConfig, pipeline
 from transformers.pipelines import SUPPORTED_TASKS, TASK_ALIASES
 
 from slicewise_server import limits, tensors
+from slicewise_server.engines.index_guard import IndexGuard
 from slicewise_server.errors import BadRequestError, LoadError, RequestError
 from slicewise_server.piece import Piece
 from slicewise_server.settings import TaskName
@@ -68,6 +69,7 @@ class Pipeline(Task):
             trust_remote_code=source.settings.trust_remote_code,
             model_kwargs=source.options(),
         )
+        self._guard = IndexGuard(engine.device)
         self._sampling = Sampling(self._pipeline)
         if engine.compiles:
             self._pipeline.model.compile(dynamic=True)
@@ -99,11 +101,15 @@ class Pipeline(Task):
                 media.audio("audio", value, self._rate or 0) if self._kind == "audio" else media.image("image", value)
             )
         try:
-            return [self._engine.guarded(lambda: self._pipeline(value, **parameters))]
-        except RequestError:
+            return [self._engine.guarded(lambda: self._call(value, parameters))]
+        except RequestError:  # The engine has turned the GPU's own errors into these.
             raise
         except Exception as error:  # Pipelines raise all kinds for a bad input, and have no kind for it.
             raise BadRequestError(f"the pipeline refused input {self._kind!r} or its parameters: {error}") from None
+
+    def _call(self, value: Any, parameters: Parameters) -> Any:
+        with self._guard.checking():
+            return self._pipeline(value, **parameters)
 
     def finish(self, results: Sequence[Any]) -> Tensors:
         return {"output": tensors.strings(orjson.dumps(_plain(result)) for result in results)}

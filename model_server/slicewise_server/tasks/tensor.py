@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from slicewise_server import tensors
+from slicewise_server.engines.index_guard import IndexGuard
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import BadRequestError, RowsError
 from slicewise_server.piece import Piece
@@ -19,10 +20,14 @@ _REFUSALS = (RuntimeError, IndexError, AssertionError, torch.jit.Error)
 
 class TensorModel(RowTask):
     def __init__(self, graph: Graph, engine: Engine) -> None:
-        self._graph, self.network = graph, graph.source
+        self._graph = graph
+        self.network = graph.source
+        self._guard = IndexGuard(engine.device, defers=engine.compiles)
         self._engine = engine.with_max_rows(graph.max_rows or 1)
         self._runner = self._engine.runner(graph.forward, autocast=not engine.runtime, by_rows=bool(graph.max_rows))
-        self.inputs, self.outputs, self.max_batch_rows = graph.inputs, graph.outputs, self._engine.max_rows
+        self.inputs = graph.inputs
+        self.outputs = graph.outputs
+        self.max_batch_rows = self._engine.max_rows
         # Where no shapes are declared, a request that lacks the dimension of rows gets as far as the outputs.
         self._refusals: tuple[type[Exception], ...] = _REFUSALS if self.inputs else (*_REFUSALS, RowsError)
 
@@ -48,8 +53,10 @@ class TensorModel(RowTask):
 
     def run(self, payloads: Sequence[Tensors]) -> list[Tensors]:
         try:
-            return super().run(payloads) if self._graph.max_rows else [self._runner(payloads[0])]
+            with self._guard.checking():
+                return super().run(payloads) if self._graph.max_rows else [self._runner(payloads[0])]
         except self._refusals as error:
             # A graph is fixed, so what differs from call to call, and can be wrong, is the input.
+            # The engine has already turned the GPU's own errors into kinds that are not caught here.
             reason = str(error).strip().rpartition("\n")[2]
             raise BadRequestError(f"the model refused the inputs {', '.join(payloads[0])}: {reason}") from None
