@@ -94,7 +94,8 @@ spec:
                   description: One aspect of the service's state.
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled, ScalingActive, ScalingLimited, MixedWeights or Published.
+                      description: Ready, Reconciling, Stalled, ScalingActive, ScalingLimited, MixedWeights, FastPathFallback
+                        or Published.
                       type: string
                     status:
                       description: Whether the condition holds.

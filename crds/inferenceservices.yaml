@@ -168,7 +168,8 @@ spec:
                         maximum: 1024
                         minimum: 1
                         type: integer
-                        description: The most rows in one batch. Default 32.
+                        description: The most rows in one batch. Default 32; for a language model, the streams that its KV
+                          cache holds, up to 512.
                       maxWait:
                         maxLength: 32
                         pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
@@ -260,7 +261,8 @@ spec:
                         additionalProperties:
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
-                        description: What the scheduler reserves. By default 250m of CPU and 1Gi of memory.
+                        description: What the scheduler reserves. By default 1Gi of memory and 250m of CPU, or for each GPU
+                          a core and disk.
                         type: object
                       limits:
                         additionalProperties:
@@ -738,7 +740,8 @@ spec:
                                   maximum: 1024
                                   minimum: 1
                                   type: integer
-                                  description: The most rows in one batch. Default 32.
+                                  description: The most rows in one batch. Default 32; for a language model, the streams that
+                                    its KV cache holds, up to 512.
                                 maxWait:
                                   maxLength: 32
                                   pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
@@ -957,7 +960,8 @@ spec:
                   description: One aspect of the service's state.
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled, ScalingActive, ScalingLimited, MixedWeights or Published.
+                      description: Ready, Reconciling, Stalled, ScalingActive, ScalingLimited, MixedWeights, FastPathFallback
+                        or Published.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -1052,6 +1056,23 @@ spec:
                       items:
                         type: string
                       type: array
+                    fallbacks:
+                      items:
+                        description: A fast path that failed its check at start-up. The server gives the same answers without
+                          it, more slowly.
+                        properties:
+                          path:
+                            description: Its name, such as cuda-graphs.
+                            type: string
+                          reason:
+                            description: Why it is not used.
+                            type: string
+                        required:
+                        - path
+                        - reason
+                        type: object
+                      type: array
+                      description: The fast paths that some of its pods do without.
                     device:
                       description: What each pod requests. It is fixed for as long as the cluster offers it.
                       properties:
@@ -1103,6 +1124,11 @@ spec:
                           items:
                             type: string
                           type: array
+                        requests:
+                          additionalProperties:
+                            type: string
+                          type: object
+                          description: The CPU and disk that a GPU pod requests, unless pod.resources has its own.
                       type: object
                     template:
                       description: The model, server, gpu and pod settings that it was made from.

@@ -19,6 +19,7 @@ class ConditionType(StrEnum):
     SCALING_ACTIVE = "ScalingActive"
     SCALING_LIMITED = "ScalingLimited"
     MIXED_WEIGHTS = "MixedWeights"
+    FAST_PATH_FALLBACK = "FastPathFallback"
     PUBLISHED = "Published"
 
 
@@ -37,7 +38,7 @@ class Condition(Struct):
     """One aspect of the service's state."""
 
     type: str
-    """Ready, Reconciling, Stalled, ScalingActive, ScalingLimited, MixedWeights or Published."""
+    """Ready, Reconciling, Stalled, ScalingActive, ScalingLimited, MixedWeights, FastPathFallback or Published."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -59,6 +60,17 @@ class PodDefaults(Struct):
     """The chart's server.env."""
     image_pull_secrets: list[str] = Field(default_factory=list)
     """The chart's server.imagePullSecrets."""
+    requests: dict[str, str] | None = None
+    """The CPU and disk that a GPU pod requests, unless pod.resources has its own."""
+
+
+class Fallback(Struct):
+    """A fast path that failed its check at start-up. The server gives the same answers without it, more slowly."""
+
+    path: str
+    """Its name, such as cuda-graphs."""
+    reason: str
+    """Why it is not used."""
 
 
 class Revision(Struct):
@@ -84,6 +96,8 @@ class Revision(Struct):
     """The requests per second that one of its replicas can serve within the objective, as measured."""
     weights: list[str] = Field(default_factory=list)
     """What its pods loaded: a commit of the Hub, or a digest of the files. There should be only one."""
+    fallbacks: list[Fallback] | None = None
+    """The fast paths that some of its pods do without."""
     device: Device | None = None
     image: str
     """The server's image, fixed when the revision was made, so that an upgrade restarts no model."""

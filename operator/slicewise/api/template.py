@@ -88,7 +88,7 @@ class Batching(Struct):
     """Ceilings for dynamic batching. The server adapts below them."""
 
     max_size: Annotated[Count, Field(ge=1, le=1024)] | None = None
-    """The most rows in one batch. Default 32."""
+    """The most rows in one batch. Default 32; for a language model, the streams that its KV cache holds, up to 512."""
     max_wait: Duration | None = None
     """The longest that a request waits for a batch to fill. Default 2ms."""
 
@@ -178,7 +178,7 @@ class Resources(Struct):
     """CPU, memory and other resources of the server's container. Ask for GPUs in spec.gpu."""
 
     requests: dict[str, Quantity] = Field(default_factory=dict)
-    """What the scheduler reserves. By default 250m of CPU and 1Gi of memory."""
+    """What the scheduler reserves. By default 1Gi of memory and 250m of CPU, or for each GPU a core and disk."""
     limits: dict[str, Quantity] = Field(default_factory=dict)
     """What the container may not exceed."""
 

@@ -39,6 +39,8 @@ def _parts(service: InferenceService) -> Iterator[RenderableType]:
         yield Text(f"Replicas: {status.scaling.replicas}, {status.scaling.reason}")
     if status.sizing:
         yield Text(f"GPU: {status.sizing.kind}; {status.sizing.reason}")
+    if fallback := status.condition(ConditionType.FAST_PATH_FALLBACK):
+        yield Text(f"Slower than it could be: {fallback.message}", style="yellow")
     if status.rollout and not status.rollout.phase.is_final:
         yield from _rollout(status.rollout)
     if status.experiment:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,11 +13,16 @@ import msgspec
 
 from slicewise.api import names
 from slicewise.api.schema import Json
+from slicewise.api.status import Fallback
 from slicewise.api.trial import Page
 
 _TIMEOUT = aiohttp.ClientTimeout(total=2)
 _LONG_TIMEOUT = aiohttp.ClientTimeout(total=20, connect=2)
 _MOST_BYTES = 2**18
+# Status holds these for each revision, and every router watches it. Our server has fewer than ten fast paths.
+_MOST_FALLBACKS = 16
+_LONGEST_REASON = 300
+_FAST_PATH = re.compile(r"[a-z0-9-]{1,32}")
 PHASES = ("Downloading", "Loading", "Warming", "Ready")
 
 
@@ -26,6 +32,7 @@ class ServerState(NamedTuple):
     weights: str | None
     measured: tuple[float | None, float | None, float | None] | None
     """The seconds of a sample request, their rate in full batches, and the MiB of GPU memory in use."""
+    fallbacks: tuple[Fallback, ...] = ()
 
 
 class Pods:
@@ -70,7 +77,8 @@ class Pods:
         measured = None
         if isinstance(told, dict):
             measured = _figure(told.get("seconds")), _figure(told.get("rate")), _figure(told.get("memory_mib"))
-        return ServerState(answer["phase"], note, str(weights)[:80] if weights else None, measured)
+        fallbacks = _fallbacks(answer.get("fallbacks"))
+        return ServerState(answer["phase"], note, str(weights)[:80] if weights else None, measured, fallbacks)
 
     async def _ask_routers(self, routers: Iterable[str], model: str) -> list[Json]:
         return await asyncio.gather(*(self._ask(f"{url}{names.STATE_PATH}/{model}") for url in routers))
@@ -87,6 +95,17 @@ class Pods:
 
 def _figure(value: object) -> float | None:
     return float(f"{value:.4g}") if isinstance(value, int | float) and 0 < value < 1e9 else None
+
+
+def _fallbacks(answer: object) -> tuple[Fallback, ...]:
+    entries = answer.items() if isinstance(answer, dict) else ()
+    valid = sorted((path, reason) for path, reason in entries if _FAST_PATH.fullmatch(path) and isinstance(reason, str))
+    return tuple(Fallback(path=path, reason=_printable(reason)) for path, reason in valid[:_MOST_FALLBACKS])
+
+
+def _printable(reason: str) -> str:
+    """It will be shown in a terminal, so it may hold no control characters."""
+    return re.sub(r"[^ -~]", " ", reason[:_LONGEST_REASON])
 
 
 def _counts(answer: object) -> Counter[str]:

@@ -1,4 +1,4 @@
-"""What each model server is doing while it starts, and which weights it ended up with."""
+"""What each model server is doing while it starts, and which weights and fast paths it ended up with."""
 
 import asyncio
 from collections import Counter
@@ -35,10 +35,13 @@ class Servers:
     def describe(self, workload: Workload, pods: Sequence[Json]) -> Workload:
         starting = [state for pod in pods if not is_serving(pod) and (state := self._states.get(_run(pod)))]
         stages = [Stage(state.phase, state.note) for state in starting if state.phase != "Ready"]
-        loaded = [state.weights if (state := self._states.get(_run(pod))) else None for pod in filter(is_serving, pods)]
+        serving = [self._states.get(_run(pod)) for pod in filter(is_serving, pods)]
+        loaded = tuple(state.weights if state else None for state in serving)
+        fallbacks = tuple(state.fallbacks if state and state.phase == "Ready" else None for state in serving)
         told = [state.measured for pod in pods if (state := self._states.get(_run(pod))) and state.measured]
         measured = Measured(*told[0][:2], round(told[0][2] or 0) or None) if told else None
-        return replace(workload, stage=min(stages, default=None), weights=tuple(loaded), measured=measured)
+        stage = min(stages, default=None)
+        return replace(workload, stage=stage, weights=loaded, measured=measured, fallbacks=fallbacks)
 
     async def refresh(self, pods: Iterable[Json]) -> None:
         running = {_run(pod): pod for pod in pods if pod["status"].get("phase") == "Running" and not is_foreign(pod)}

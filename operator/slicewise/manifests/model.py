@@ -8,7 +8,6 @@ import math
 from contextlib import suppress
 
 from slicewise.api import names
-from slicewise.api.device import Device
 from slicewise.api.schema import Json, duration
 from slicewise.api.service import Metadata, reference
 from slicewise.api.status import PodDefaults, Revision
@@ -95,7 +94,7 @@ def _container(name: str, revision: Revision, template: Template, pod: Pod) -> J
         "name": names.MODEL_CONTAINER,
         "image": revision.image,
         "env": [*defaults, *pod.env],
-        "resources": _resources(revision.device, pod.resources or Resources()),
+        "resources": _resources(revision, pod.resources or Resources()),
         "volumeMounts": [
             {"name": "slicewise-scratch", "mountPath": _SCRATCH},
             *storage.mounts(template.model),
@@ -115,10 +114,11 @@ def _share_memory(spec: Json) -> None:
         spec["volumes"].append({"name": "slicewise-shm", "emptyDir": {"medium": "Memory"}})
 
 
-def _resources(device: Device | None, written: Resources) -> Json:
+def _resources(revision: Revision, written: Resources) -> Json:
     limits = dict(written.limits)
-    if device:
+    if device := revision.device:
         limits[device.resource] = str(device.count)
+    defaults = _DEFAULT_REQUESTS | ((revision.pod_defaults or PodDefaults()).requests or {})
     # Kubernetes takes a limit for the request where none is given; a default above that limit would be refused.
-    requests = {name: amount for name, amount in _DEFAULT_REQUESTS.items() if name not in limits} | written.requests
+    requests = {name: amount for name, amount in defaults.items() if name not in limits} | written.requests
     return {name: amounts for name, amounts in (("requests", requests), ("limits", limits)) if amounts}

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from slicewise.api.pool import PoolStatus
 from slicewise.api.progress import Awaited, Phase, RolloutStatus
-from slicewise.api.status import ROLLOUT_REASONS, Condition, ConditionType, Status
+from slicewise.api.status import ROLLOUT_REASONS, Condition, ConditionType, Role, Status
+from slicewise.policy import fallbacks
 
 _ROUTINE = {"Serving", "ScaledToZero", "Starting", "Downloading", "Loading", "Warming", "Scaling", "Draining"}
 
@@ -17,7 +18,7 @@ class Event(NamedTuple):
 
 
 def between(before: Status, after: Status) -> list[Event]:
-    parts = _command, _rollout, _experiment, _sizing, _scaling, _health, _weights, _gateway
+    parts = _command, _rollout, _experiment, _sizing, _scaling, _health, _weights, _fallbacks, _gateway
     return [event for part in parts for event in part(before, after)]
 
 
@@ -87,6 +88,14 @@ def _weights(before: Status, after: Status) -> Iterator[Event]:
     was, mixed = (status.condition(ConditionType.MIXED_WEIGHTS) for status in (before, after))
     if mixed and not was:
         yield Event(mixed.type, mixed.message, warning=True)
+
+
+def _fallbacks(before: Status, after: Status) -> Iterator[Event]:
+    told = {(revision.name, each.path) for revision in before.revisions for each in revision.fallbacks or ()}
+    for revision in after.revisions:
+        is_news = any((revision.name, each.path) not in told for each in revision.fallbacks or ())
+        if is_news and revision.role is not Role.PROBE:
+            yield Event(ConditionType.FAST_PATH_FALLBACK, fallbacks.describe([revision]), warning=True)
 
 
 def _gateway(before: Status, after: Status) -> Iterator[Event]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slicewise.api.status import Learned, PodDefaults, Role, Status
+from slicewise.api.status import Fallback, Learned, PodDefaults, Role, Status
 from slicewise.policy.ledger import Ledger
 from slicewise.policy.slicing.offers import Offer
 from slicewise.policy.statistics import Array
@@ -73,6 +73,8 @@ class Workload:
     measured: Measured | None = None
     lacks_mib: int | None = None
     """Set if it has run out of GPU memory: to the size of its weights, or to 0 if that is not known."""
+    fallbacks: tuple[tuple[Fallback, ...] | None, ...] = ()
+    """The fast paths that each ready pod does without; None for one that has not said."""
 
 
 class Work(NamedTuple):

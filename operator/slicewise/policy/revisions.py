@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import partial
 
+from slicewise.api.device import Device
 from slicewise.api.experiment import Variant
 from slicewise.api.rollout import Rollout
 from slicewise.api.service import InferenceService
 from slicewise.api.status import Draining, Revision, Role
 from slicewise.api.template import Template
-from slicewise.policy import rollout
+from slicewise.policy import fallbacks, requests, rollout
 from slicewise.policy.observed import Observed, Severity, Unknown
 from slicewise.policy.rollout import room
 from slicewise.policy.rollout.track import Track
@@ -93,12 +94,19 @@ def _wanted(
         least_mib=sizing.least_memory_mib if sizing and template.gpu.is_auto else 0,
     )
     if revision.device is None:
-        return revision.model_copy(update={"device": choose(observed.offers)})
+        return _on_device(revision, template, choose(observed.offers), observed)
     # It has waited long, and has no pod to lose. So it takes what exists, and failing that what could be cut.
     for offers in ([offer for offer in observed.offers if offer.exists or not offer.kind], observed.offers):
         if matching(device := choose(offers), offers):
-            return revision.model_copy(update={"device": device})
+            return revision if device == revision.device else _on_device(revision, template, device, observed)
     return revision
+
+
+def _on_device(revision: Revision, template: Template, device: Device, observed: Observed) -> Revision:
+    """A new device means new pods anyway. So only here can their requests be set without restarting a model."""
+    wanted = requests.for_gpu_pod(template.model, device, observed.offers)
+    defaults = revision.pod_defaults and revision.pod_defaults.model_copy(update={"requests": wanted})
+    return revision.model_copy(update={"device": device, "pod_defaults": defaults})
 
 
 def _variant(service: InferenceService, variant: Variant, replicas: int, observed: Observed) -> list[Revision]:
@@ -127,6 +135,7 @@ def _placed(
     measured = observed.advice.capacities.get(revision.name) if observed.advice else None
     facts = {
         "capacity": float(f"{measured:.3g}") if is_far(revision.capacity, measured) else revision.capacity,
+        "fallbacks": fallbacks.of(revision, workload),
         "mirror_percent": mirrored,
         "ready_replicas": workload.ready,
         "has_served": revision.has_served or workload.ready > 0,

@@ -59,6 +59,11 @@ def allocatable(node: Json) -> Counter[str]:
     )
 
 
+def amount(node: Json, resource: str) -> float:
+    """How much of it is allocatable, in cores or bytes; 0 if the node does not say."""
+    return float(parse_quantity(node.get("status", {}).get("allocatable", {}).get(resource, 0)))
+
+
 def gpus(node: Json) -> tuple[tuple[Layout, ...], bool]:
     """Each GPU's layout, and whether that is known or only a guess from the totals.
 

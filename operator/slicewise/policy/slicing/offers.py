@@ -26,6 +26,9 @@ class Offer(NamedTuple):
     """On one node."""
     exists: bool = True
     """If not, a GPUPool would cut it."""
+    cores: float = 0
+    disk_mib: float = 0
+    """Its part of the node's allocatable CPU and ephemeral storage; 0 if that is not known."""
 
 
 def offered(fleet: Iterable[Json], cuttable: Collection[str] = ()) -> list[Offer]:
@@ -36,8 +39,15 @@ def offered(fleet: Iterable[Json], cuttable: Collection[str] = ()) -> list[Offer
 
 def _of_node(node: Json, is_cuttable: bool) -> Iterator[Offer]:
     labels, family, bare = nodes.labels(node), nodes.family(node), nodes.bare_kind(node)
+    cards = len(nodes.gpus(node)[0])
 
     def offer(kind: str, most: int, *, exists: bool) -> Offer:
+        device = device_only(kind, most, exists=exists)
+        part = 1 / max(cards / device.share, most, 1)
+        disk_mib = nodes.amount(node, "ephemeral-storage") / 2**20
+        return device._replace(cores=nodes.amount(node, "cpu") * part, disk_mib=disk_mib * part)
+
+    def device_only(kind: str, most: int, *, exists: bool) -> Offer:
         if kind == WHOLE:
             memory = nodes.number(node, nvidia.MEMORY) or (family.memory_mib if family else None)
             return Offer(kind, nvidia.WHOLE_RESOURCE, None, memory, 1, most, exists)
@@ -54,7 +64,7 @@ def _of_node(node: Json, is_cuttable: bool) -> Iterator[Offer]:
 
     yield from (offer(kind, count, exists=True) for kind, count in nodes.allocatable(node).items())
     if is_cuttable and family:
-        yield offer(WHOLE, len(nodes.gpus(node)[0]), exists=False)
+        yield offer(WHOLE, cards, exists=False)
         yield from (offer(kind, 1, exists=False) for kind in family.profiles)
     if change := Change.on(node):
         yield from (offer(kind, count, exists=False) for kind, count in counts_of(change.gpus).items())

@@ -1,0 +1,30 @@
+"""The fast paths that a revision's servers have given up for the plain ones."""
+
+from collections.abc import Iterable
+
+from slicewise.api.status import Fallback, Revision
+from slicewise.policy.observed import Workload
+
+# An Event's message may have 1,024 bytes.
+_LONGEST_MESSAGE = 1000
+
+
+def of(revision: Revision, workload: Workload) -> list[Fallback] | None:
+    """One for each path. While there is no pod, or some pod has not said, what was known before still stands."""
+    known = revision.fallbacks or []
+    reported = [fallback for pod in workload.fallbacks for fallback in pod or ()]
+    is_complete = bool(workload.fallbacks) and None not in workload.fallbacks
+    # Pods may give different figures for one path. The reason in status is kept for as long as any pod gives it.
+    kept = [fallback for fallback in known if fallback in reported or not is_complete]
+    by_path = {fallback.path: fallback for fallback in (*sorted(reported, key=lambda each: each.reason), *kept)}
+    return [by_path[path] for path in sorted(by_path)] or None
+
+
+def describe(revisions: Iterable[Revision]) -> str:
+    """Empty if none has fallen back."""
+    sentences = (
+        f"{revision.name} runs without the fast path {fallback.path}: {fallback.reason}"
+        for revision in revisions
+        for fallback in revision.fallbacks or ()
+    )
+    return "; ".join(sentences)[:_LONGEST_MESSAGE]

@@ -1,0 +1,61 @@
+"""A server that does without a fast path says so in the service's status, and is otherwise healthy."""
+
+from unittest import mock
+
+from rich.console import Console
+
+from slicewise.api.status import ConditionType, Fallback
+from slicewise.cli import report
+from slicewise.clients.pods import ServerState
+from slicewise.controller.servers import Servers
+from slicewise.policy.observed import Workload
+from tests.support.world import World
+
+OFF = Fallback(path="tf32", reason="its result is 3.00% off")
+FURTHER_OFF = Fallback(path="tf32", reason="its result is 4.00% off")
+FAILED = Fallback(path="cuda-graphs", reason="it failed")
+
+
+def hear(world, *pods):
+    world.see(workloads={world.stable.name: Workload(2, 2, fallbacks=pods)})
+
+
+def test_a_fallback_is_shown_and_the_service_stays_ready():
+    world = World(replicas=2)
+    hear(world, (OFF, FAILED), ())
+    assert world.stable.fallbacks == [FAILED, OFF]
+    assert world.condition("FastPathFallback") == ("True", "CheckFailed")
+    assert [world.condition(kind)[0] for kind in ("Ready", "Stalled", "Reconciling")] == ["True", "False", "False"]
+    world.tick()
+    console = Console(width=300, record=True)
+    console.print(report.of([world.service]))
+    assert "runs without the fast path tf32: its result is 3.00% off" in console.export_text()
+
+
+def test_it_is_told_once_and_nothing_is_written_while_it_lasts():
+    world = World(replicas=2)
+    hear(world, (OFF,), ())
+    for pods in ([(FURTHER_OFF,), (OFF,)], [None, None], [None, ()], []):
+        hear(world, *pods)
+        assert not world.wrote
+    hear(world, (FURTHER_OFF,), ())
+    assert world.stable.fallbacks == [FURTHER_OFF]
+    assert world.reasons.count("FastPathFallback") == 1
+
+
+def test_it_goes_once_every_pod_has_the_fast_path():
+    world = World(replicas=2)
+    hear(world, (OFF,), (OFF,))
+    hear(world, (), ())
+    assert "fallbacks" not in world.status.wire()["revisions"][0]
+    assert world.status.condition(ConditionType.FAST_PATH_FALLBACK) is None
+
+
+async def test_a_ready_pod_has_said_nothing_until_it_has_been_asked_since_its_checks():
+    status = {"phase": "Running", "podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}
+    pod = {"metadata": {"uid": "1"}, "status": status}
+    states = [ServerState("Warming", "", None, None), ServerState("Ready", "", None, None, (OFF,))]
+    servers = Servers(mock.Mock(server_state=mock.AsyncMock(side_effect=states)))
+    for expected in (None, (OFF,)):
+        await servers.refresh([pod])
+        assert servers.describe(Workload(), [pod]).fallbacks == (expected,)
