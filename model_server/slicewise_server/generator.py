@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from slicewise_server import limits
 from slicewise_server.errors import (
@@ -22,15 +22,17 @@ from slicewise_server.scheduling import continuous
 from slicewise_server.scheduling.cost import CostModel
 from slicewise_server.scheduling.usage import Usage
 from slicewise_server.scheduling.worker import Worker
-from slicewise_server.step import Chunk
+from slicewise_server.step import BROKEN, Draw
 
 if TYPE_CHECKING:
-    from slicewise_server.engines.sampler import Sampler
     from slicewise_server.tasks.text_generation import TextGeneration
     from slicewise_server.tasks.transcript import Transcript
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+# For how long steps stay small after one has run out of memory.
 _CAUTIOUS_SECONDS = 60
 
 
@@ -55,42 +57,51 @@ class Tally:
 @dataclass
 class _Job:
     choice: int
-    sampler: "Sampler"
+    seed: bytes
     transcript: "Transcript"
-    tokens_left: int
     options: Options
     tally: Tally
     news: asyncio.Queue[Delta | RequestError]
     counts_its_prompt: bool
 
 
+class _Launched(NamedTuple):
+    step: continuous.Step
+    drawing: list[continuous.Sequence]
+    collect: Callable[[], list[int]]
+    started: float
+
+
 class Generator:
     def __init__(self, task: "TextGeneration", runner: Worker, metrics: Metrics) -> None:
-        max_running = task.max_streams
         self.task = task
         self._runner = runner
         self._metrics = metrics
-        self._scheduler = continuous.Scheduler(task.blocks, max_running, task.chunk_tokens)
+        self._scheduler = continuous.Scheduler(task.capacity.blocks, task.capacity.streams, task.chunk_tokens)
         self._jobs: dict[continuous.Sequence, _Job] = {}
         self._arrival = asyncio.Event()
         self._cost = CostModel()
-        self._max_running, self._cautious_until = max_running, 0.0
+        self._cautious_until = 0.0
+        self._last_step_ended = 0.0
         metrics.queued_rows = lambda: len(self._scheduler.waiting)
-        metrics.cache_blocks = lambda: {"free": self._scheduler.blocks.free, "total": task.blocks}
+        metrics.cache_blocks = lambda: {"free": self._scheduler.blocks.free, "total": task.capacity.blocks}
 
     async def generate(self, prompts: Sequence[list[int]], options: Options, tally: Tally) -> AsyncGenerator[Delta]:
         """The choices of the first prompt are numbered first. Closing it frees their places before the next step."""
-        news, jobs = asyncio.Queue[Delta | RequestError](), dict[continuous.Sequence, _Job]()
         if self._jobs and len(self._scheduler.waiting) + len(prompts) * options.n > limits.MAX_WAITING_SEQUENCES:
             raise UnavailableError("too many requests are waiting to be generated")
+        self.task.check_options(options)
+        news = asyncio.Queue[Delta | RequestError]()
+        jobs: dict[continuous.Sequence, _Job] = {}
         for prompt in prompts:
             room = self.task.context - len(prompt)
             if not prompt or room < (options.max_tokens or 1):
                 raise ContextError(len(prompt), options.max_tokens, self.task.context)
             tally.prompt_tokens += len(prompt)
             for number in range(options.n):
-                parts = *self.task.begin(prompt, options, number), options.max_tokens or room
-                jobs[continuous.Sequence(list(prompt))] = _Job(len(jobs), *parts, options, tally, news, number == 0)
+                sequence = continuous.Sequence(prompt, options.max_tokens or room)
+                transcript = self.task.transcript(prompt, options)
+                jobs[sequence] = _Job(len(jobs), options.seed_of(number), transcript, options, tally, news, number == 0)
         self._jobs |= jobs
         self._scheduler.waiting += jobs
         self._arrival.set()
@@ -106,66 +117,105 @@ class Generator:
                 self._end(sequence)
 
     async def serve(self) -> None:
-        """Runs until cancelled, or until a device is lost."""
+        """Runs until cancelled, or until a device is lost.
+
+        With overlap, a step is launched before the last one's tokens are collected. So the device computes while the
+        host plans, detokenises and writes. A sequence that turns out to have stopped wastes one row of that step.
+        """
+        ahead: _Launched | None = None
         while await self._arrival.wait():
-            if step := self._scheduler.next_step():
-                await self._run(step)
-            else:
+            step = self._scheduler.next_step()
+            if not step and not ahead:
                 self._arrival.clear()
                 self._relax()
+                continue
+            oldest = await self._launch(step) if step else None
+            if self.task.overlaps:
+                oldest, ahead = ahead, oldest
+            if oldest:
+                await self._collect(oldest)
 
-    async def _run(self, step: dict[continuous.Sequence, Chunk]) -> None:
-        drawing, started = [each for each, chunk in step.items() if chunk.wants_logits], monotonic()
-        samplers = [self._jobs[each].sampler for each in drawing]
+    async def _launch(self, step: continuous.Step) -> _Launched | None:
+        started = monotonic()
+        draws = [self._draw(sequence) for sequence, chunk in step.items() if chunk.wants_logits]
         try:
-            tokens = await self._runner.call(self.task.step, list(step.values()), samplers)
-        except DeviceLostError:
-            raise
+            collect = await self._on_model_thread(self.task.launch, list(step.values()), draws)
         except OutOfMemoryError as error:
-            return self._shrink(step, error)
-        except Exception as error:
-            log.exception("a step failed")
-            for sequence in step:
-                self._end(sequence, RequestError(f"the model failed: {one_line(error)}"))
+            self._shrink(step, error)
             return None
-        self._charge(step, monotonic() - started)
-        self._scheduler.done(step)
-        if monotonic() > self._cautious_until:
+        except Exception as error:
+            self._fail(step, error)
+            return None
+        return _Launched(step, self._scheduler.launched(step), collect, started)
+
+    def _draw(self, sequence: continuous.Sequence) -> Draw:
+        job = self._jobs[sequence]
+        return Draw(job.options, job.seed, sequence.tokens, sequence.prompt_length)
+
+    async def _collect(self, launched: _Launched) -> None:
+        try:
+            tokens = await self._on_model_thread(launched.collect)
+        except Exception as error:
+            self._fail(launched.step, error)
+            return
+        now = monotonic()
+        # A step that was launched ahead began only when the one before it had ended.
+        self._charge(launched.step, now - max(launched.started, self._last_step_ended))
+        self._last_step_ended = now
+        if now > self._cautious_until:
             self._relax()
-        for sequence, token in zip(drawing, tokens, strict=True):
+        for sequence, token in zip(launched.drawing, tokens, strict=True):
             if job := self._jobs.get(sequence):
                 self._deliver(sequence, job, token)
-        return None
+
+    async def _on_model_thread(self, function: Callable[..., T], *arguments: Any) -> T:
+        try:
+            async with asyncio.timeout(self.task.step_timeout):
+                return await self._runner.call(function, *arguments)
+        except TimeoutError:
+            raise DeviceLostError(f"a GPU or a rank hangs: a step took over {self.task.step_timeout} s") from None
+
+    def _fail(self, step: continuous.Step, error: Exception) -> None:
+        if isinstance(error, DeviceLostError):
+            raise error
+        log.error("a step failed", exc_info=error)
+        for sequence in step:
+            self._end(sequence, RequestError(f"the model failed: {one_line(error)}"))
 
     def _deliver(self, sequence: continuous.Sequence, job: _Job, token: int) -> None:
-        if token < 0:
-            return self._end(sequence, RequestError("the model's output holds NaN or infinity"))
-        tally, is_end = job.tally, token in self.task.ends and not job.options.ignore_eos
-        sequence.tokens.append(token)
-        job.tokens_left -= 1
+        if token == BROKEN:
+            self._end(sequence, RequestError("the model's output holds NaN or infinity"))
+            return
+        sequence.resolve(token)
+        tally = job.tally
         tally.completion_tokens += 1
         tally.first_token_seconds = tally.first_token_seconds or tally.usage.alone
         tally.reused_tokens += (sequence.reused or 0) * job.counts_its_prompt
         job.counts_its_prompt = False
-        text = job.transcript.add(None if is_end else token, is_last=is_end or not job.tokens_left)
+        is_end = token in self.task.ends and not job.options.ignore_eos
+        is_full = sequence.known == sequence.max_length
+        text = job.transcript.add(None if is_end else token, is_last=is_end or is_full)
         is_stopped = is_end or job.transcript.has_stopped
-        job.news.put_nowait(Delta(job.choice, text, "stop" if is_stopped else None if job.tokens_left else "length"))
-        return self._end(sequence) if is_stopped or not job.tokens_left else None
+        job.news.put_nowait(Delta(job.choice, text, "stop" if is_stopped else "length" if is_full else None))
+        if is_stopped or is_full:
+            self._end(sequence)
 
-    def _charge(self, step: dict[continuous.Sequence, Chunk], seconds: float) -> None:
+    def _charge(self, step: continuous.Step, seconds: float) -> None:
         """By tokens, so that a long answer is more load than a short one."""
-        size, cost = sum(len(chunk.tokens) for chunk in step.values()), self._cost
+        size = sum(len(chunk.tokens) for chunk in step.values())
+        cost = self._cost
         cost.observe(size, seconds)
         self._metrics.model.observe(seconds)
         self._metrics.batch_rows.observe(len(step))
         # Batches count as no fuller than they can be before each token takes twice as long as alone.
         work = seconds * cost.saving(size, self._scheduler.max_running, 2 * cost.seconds(1)) / size
+        pace = seconds / cost.seconds(size)
         for sequence, chunk in step.items():
             if job := self._jobs.get(sequence):
                 job.tally.usage.work += work * len(chunk.tokens)
-                job.tally.usage.alone += seconds * cost.seconds(len(chunk.tokens)) / cost.seconds(size) / job.options.n
+                job.tally.usage.alone += pace * cost.seconds(len(chunk.tokens)) / job.options.n
 
-    def _shrink(self, step: dict[continuous.Sequence, Chunk], error: OutOfMemoryError) -> None:
+    def _shrink(self, step: continuous.Step, error: OutOfMemoryError) -> None:
         """Nothing of the step has counted, so a smaller one is tried. If there is none, the sequence fails."""
         scheduler = self._scheduler
         self._metrics.out_of_memory += 1
@@ -173,15 +223,15 @@ class Generator:
         if scheduler.chunk_tokens > 2 and any(len(chunk.tokens) > 1 for chunk in step.values()):
             scheduler.chunk_tokens //= 2
         elif len(scheduler.running) > 1:
-            scheduler.remove(youngest := scheduler.running[-1])
-            scheduler.waiting.insert(0, youngest)
+            scheduler.preempt_youngest()
             scheduler.max_running = len(scheduler.running)
         else:
             self._end(next(iter(step)), error)
 
     def _relax(self) -> None:
         """What ran out of memory has most likely gone."""
-        self._scheduler.max_running, self._scheduler.chunk_tokens = self._max_running, self.task.chunk_tokens
+        self._scheduler.max_running = self.task.capacity.streams
+        self._scheduler.chunk_tokens = self.task.chunk_tokens
 
     def _end(self, sequence: continuous.Sequence, error: RequestError | None = None) -> None:
         self._scheduler.remove(sequence)

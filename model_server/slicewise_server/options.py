@@ -1,5 +1,6 @@
 """How a caller wants text to be generated. The names and defaults are OpenAI's, with a few that other servers share."""
 
+import secrets
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
@@ -45,6 +46,14 @@ class Options(msgspec.Struct, frozen=True):
     @property
     def is_greedy(self) -> bool:
         return self.temperature < 1e-4
+
+    @property
+    def has_penalties(self) -> bool:
+        return bool(self.presence_penalty or self.frequency_penalty or self.repetition_penalty != 1)
+
+    def seed_of(self, choice: int) -> bytes:
+        """What a choice's random numbers follow from. No two pairs of a seed and a choice share it."""
+        return secrets.token_bytes(16) if self.seed is None else b"%d/%d" % (self.seed % 2**64, choice)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:

@@ -24,3 +24,11 @@ if not torch.cuda.is_available():
 @pytest.fixture
 def device():
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture
+def few_programs(monkeypatch, device):
+    """The interpreter runs programs one by one. It also takes the tiles of half precision, which are larger."""
+    if device.type == "cpu":
+        monkeypatch.setattr("slicewise_server.engines.kernels.paged_attention._MAX_SPLITS", 2)
+        monkeypatch.setattr("slicewise_server.engines.kernels.paged_attention._tile_keys", lambda *_: 64)

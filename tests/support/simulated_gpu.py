@@ -8,6 +8,9 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from slicewise_server.engines import cuda_graphs, fast_paths
+from slicewise_server.engines.generation import attention
+from slicewise_server.engines.generation.plain_attention import PlainAttention
+from slicewise_server.step import BLOCK_TOKENS, Chunk
 
 aten = torch.ops.aten
 
@@ -52,7 +55,7 @@ class Operations(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         if operation.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
-            with self:
+            with self, torch._C.DisableTorchFunction():
                 return operation.decompose(*args, **kwargs)
         if _needs_values(operation, args):
             raise HostSyncError(f"{operation} needs a tensor's values")
@@ -87,7 +90,31 @@ class GraphPool:
         return replay
 
 
+@torch.library.custom_op("slicewise_tests::paged_attention", mutates_args=())
+def _paged_attention(
+    query: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    sequences: torch.Tensor,
+    block_tables: torch.Tensor,
+    scale: float,
+    window: int | None,
+    soft_cap: float | None,
+) -> torch.Tensor:
+    chunks = []
+    for _, length, start, table in sorted(sequences.tolist()):
+        blocks = block_tables[table : table + (start + length - 1) // BLOCK_TOKENS + 1]
+        chunks.append(Chunk([0] * length, start, blocks.tolist(), wants_logits=True))
+    return PlainAttention(chunks, query.device)(attention.Layer(query, keys, values, scale, window, soft_cap))
+
+
+def _kernel_attention(batch, layer):
+    """Like the Triton kernel, it is one operation that reads the step from tensors. It is far quicker to interpret."""
+    return _paged_attention(*layer[:3], torch.cat([batch.decoding, batch.prefilling]), batch.block_tables, *layer[3:])
+
+
 def offer(monkeypatch, *paths):
     """Makes a server in this process try these fast paths on the CPU."""
     monkeypatch.setattr(fast_paths, "offered", lambda _: paths)
     monkeypatch.setattr(cuda_graphs, "GraphPool", GraphPool)
+    monkeypatch.setattr(attention, "kernel_attention", _kernel_attention)

@@ -20,7 +20,7 @@ from torch import distributed
 from slicewise_server.errors import DeviceLostError, LoadError
 from slicewise_server.settings import Parallelism, Settings
 
-# Ranks may finish loading far apart.
+# Ranks may finish loading far apart. Once they serve, the first rank ends the pod after `limits.STEP_SECONDS`.
 _PATIENCE = timedelta(hours=1)
 
 

@@ -1,5 +1,6 @@
 """The KV cache's blocks. A full one is known by all the tokens up to its end, so that any sequence can share it."""
 
+from array import array
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
@@ -7,9 +8,10 @@ from hashlib import blake2b
 from slicewise_server.step import BLOCK_TOKENS
 
 
-def extend_keys(keys: list[bytes], tokens: Sequence[int]) -> None:
-    for start in range(len(keys) * BLOCK_TOKENS, len(tokens) - BLOCK_TOKENS + 1, BLOCK_TOKENS):
-        content = repr(tokens[start : start + BLOCK_TOKENS]).encode()
+def extend_keys(keys: list[bytes], tokens: "array[int]", length: int) -> None:
+    """Adds a key for each block that the first `length` tokens fill."""
+    for start in range(len(keys) * BLOCK_TOKENS, length - BLOCK_TOKENS + 1, BLOCK_TOKENS):
+        content = tokens[start : start + BLOCK_TOKENS].tobytes()
         keys.append(blake2b(content, digest_size=16, key=keys[-1] if keys else b"").digest())
 
 

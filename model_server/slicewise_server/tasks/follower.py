@@ -11,7 +11,7 @@ from typing import Any
 
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.tasks.pretrained import Pretrained
-from slicewise_server.tasks.text_generation import load_decoder
+from slicewise_server.tasks.text_generation import load_runner
 
 
 def _listen(messages: SimpleQueue[Any]) -> None:
@@ -30,10 +30,10 @@ def main() -> None:
     threading.Thread(target=_listen, args=(messages,), daemon=True).start()
     try:
         rank, meeting, folder, settings = messages.get()
-        decoder = load_decoder(Pretrained(folder, Engine.create(settings), settings), rank, meeting)
+        runner = load_runner(Pretrained(folder, Engine.create(settings), settings), rank, meeting)
         while True:
             method, arguments = messages.get()
-            getattr(decoder, method)(*arguments)
+            getattr(runner, method)(*arguments)
     except Exception:
         traceback.print_exc()
         os._exit(1)

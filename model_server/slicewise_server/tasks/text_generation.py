@@ -6,15 +6,17 @@ from functools import partial
 from typing import Any
 
 import jinja2
+import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from slicewise_server import limits
-from slicewise_server.engines import ranks, sampler
-from slicewise_server.engines.decoder import Decoder
-from slicewise_server.engines.sampler import Sampler
+from slicewise_server.engines import faults, ranks
+from slicewise_server.engines.generation.capacity import Capacity
+from slicewise_server.engines.generation.launcher import Collect, Launcher
+from slicewise_server.engines.generation.model_runner import ModelRunner
 from slicewise_server.errors import BadRequestError, DeviceLostError, OptionError, one_line
 from slicewise_server.options import Options
-from slicewise_server.step import BLOCK_TOKENS, Chunk
+from slicewise_server.step import BLOCK_TOKENS, Chunk, Draw
 from slicewise_server.tasks.pretrained import Pretrained
 from slicewise_server.tasks.task import Interface
 from slicewise_server.tasks.transcript import Transcript
@@ -22,15 +24,18 @@ from slicewise_server.tensors import TensorSpec
 
 # No tokenizer gets more than this from one token, so longer text is refused unread.
 _MOST_CHARACTERS_PER_TOKEN = 64
+# Prefilling this many tokens holds the streams up for no longer than a few of their own steps.
+_GPU_CHUNK_TOKENS = 1024
+_CPU_CHUNK_TOKENS = 64
 
 
-def load_decoder(source: Pretrained, rank: int = 0, meeting: str | None = None) -> Decoder:
+def load_runner(source: Pretrained, rank: int = 0, meeting: str | None = None) -> ModelRunner:
     options: dict[str, Any] = {}
     engine = source.engine
     if meeting:
         options["distributed_config"] = ranks.layout(source.part(AutoConfig).get_text_config(), source.settings)
         engine = replace(engine, device=ranks.join(rank, source.settings.gpus, meeting, engine.device))
-    return Decoder(partial(replace(source, engine=engine).model, AutoModelForCausalLM, **options), engine)
+    return ModelRunner(partial(replace(source, engine=engine).model, AutoModelForCausalLM, **options), engine)
 
 
 class TextGeneration(Interface):
@@ -39,19 +44,30 @@ class TextGeneration(Interface):
     max_request_rows = limits.MAX_PROMPTS
 
     def __init__(self, source: Pretrained, lost: Callable[[DeviceLostError], None]) -> None:
-        settings, self._engine, self._followers = source.settings, source.engine, None
+        settings = source.settings
+        self._engine = source.engine
         self._tokenizer = source.part(AutoTokenizer)
+        self._followers = None
         if settings.gpus > 1:
             ranks.layout(source.part(AutoConfig).get_text_config(), settings)
             self._followers = ranks.Followers(source.folder, settings, self._engine.device, lost)
-        self._decoder = load_decoder(source, meeting=self._followers.meeting if self._followers else None)
-        self.blocks: int = self._on_every_rank("make_cache", settings.cache_tokens)
-        config, ends = self._decoder.config, self._decoder.generation_config.eos_token_id
-        self.context = min(self._decoder.context, self.blocks * BLOCK_TOKENS)
-        self.max_streams = settings.max_batch_rows
-        self.chunk_tokens = 1024 if self._engine.device.type == "cuda" else 64
+        self._runner = load_runner(source, meeting=self._followers.meeting if self._followers else None)
+        if self._followers:
+            self._followers.tell("start", settings)
+        self.capacity: Capacity = self._runner.start(settings)
+        self._vocabulary = range(self._runner.vocabulary)
+        self.context = min(self._runner.context, self.capacity.blocks * BLOCK_TOKENS)
+        ends = self._runner.generation_config.eos_token_id
         self.ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id}
-        self._vocabulary = range(config.vocab_size)
+
+        is_on_gpu = self._engine.device.type == "cuda"
+        self.chunk_tokens = _GPU_CHUNK_TOKENS if is_on_gpu else _CPU_CHUNK_TOKENS
+        # A single process on the CPU may be slow, but it waits for nothing that could hang.
+        self.step_timeout = limits.STEP_SECONDS if is_on_gpu or self._followers else None
+        forward = self._step_on_every_rank if self._followers else self._runner.step
+        self._launcher = Launcher(forward, self._runner.vocabulary, self._engine.device)
+        # The other ranks learn each token from the host, so no step can start before the last one's are known.
+        self.overlaps = not self._followers and self._launcher.verify_overlap(self._engine.fast_paths)
 
     def encode(self, prompt: str | list[int]) -> list[int]:
         if not isinstance(prompt, str):
@@ -68,31 +84,33 @@ class TextGeneration(Interface):
             raise OptionError("messages", f"do not suit the model's chat template: {error}") from None
         return self._tokenised(text, add_special_tokens=False)
 
-    def begin(self, prompt: list[int], options: Options, choice: int) -> tuple[Sampler, Transcript]:
+    def check_options(self, options: Options) -> None:
         self._check_tokens("logit_bias", list(options.logit_bias))
-        decode = partial(self._tokenizer.decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return Sampler(options, prompt, choice, self._engine.device), Transcript(decode, prompt, options.stop)
 
-    def step(self, chunks: Sequence[Chunk], samplers: Sequence[Sampler]) -> list[int]:
-        """The next token of each chunk that wants one."""
-        if self._followers is None:
-            tokens: list[int] = self._engine.guarded(lambda: sampler.draw(self._decoder.step(chunks), samplers))
-            return tokens
+    def transcript(self, prompt: list[int], options: Options) -> Transcript:
+        decode = partial(self._tokenizer.decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return Transcript(decode, prompt, options.stop)
+
+    def launch(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> Collect:
+        """Starts a step. There is a draw for each chunk that wants logits."""
+        collect = faults.guarded(self._engine.device, partial(self._launcher.launch, chunks, draws))
+        return partial(faults.guarded, self._engine.device, collect)
+
+    def _step_on_every_rank(self, chunks: Sequence[Chunk], token_table: torch.Tensor | None) -> torch.Tensor:
+        assert self._followers
         try:
-            logits = self._on_every_rank("step", chunks)
+            self._followers.tell("step", chunks)
+            return self._runner.step(chunks, token_table)
         except Exception as error:
             raise DeviceLostError(f"the ranks are out of step: {one_line(error)}") from error
-        return sampler.draw(logits, samplers)
-
-    def _on_every_rank(self, method: str, *arguments: object) -> Any:
-        if self._followers:
-            self._followers.tell(method, *arguments)
-        return getattr(self._decoder, method)(*arguments)
 
     def _tokenised(self, text: str, *, add_special_tokens: bool) -> list[int]:
         if len(text) > _MOST_CHARACTERS_PER_TOKEN * self.context:
             raise BadRequestError(f"the prompt is far longer than the context of {self.context} tokens")
         tokens: list[int] = self._tokenizer(text, add_special_tokens=add_special_tokens, verbose=False)["input_ids"]
+        # A tokenizer may have added tokens that the model has no embedding for.
+        if tokens and (last := max(tokens)) not in self._vocabulary:
+            raise BadRequestError(f"the prompt has the token {self._tokenizer.decode(last)!r}, which the model lacks")
         return tokens
 
     def _check_tokens(self, name: str, tokens: Sequence[int]) -> None:

@@ -1,7 +1,11 @@
 import asyncio
 import json
 import re
+import threading
+from contextlib import suppress
+from unittest import mock
 
+import aiohttp
 import openai
 import psutil
 import pytest
@@ -10,7 +14,8 @@ import torch
 import urllib3
 
 from slicewise_server import fit, limits
-from slicewise_server.engines.decoder import Decoder
+from slicewise_server.engines import ranks
+from slicewise_server.engines.generation.model_runner import ModelRunner
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import Precision
 from slicewise_server.tasks.transcript import Transcript
@@ -140,15 +145,16 @@ async def test_a_client_that_leaves_frees_its_place_at_once(llama):
 
 
 async def test_out_of_memory_shrinks_the_step_and_nan_breaks_only_its_own_stream(llama, monkeypatch):
-    step, expected = Decoder.step, reference(llama, PROMPTS[2:3], 24)
+    step, expected = ModelRunner.step, reference(llama, PROMPTS[2:3], 24)
 
-    def frail(decoder, chunks):
+    def frail(runner, chunks, token_table=None):
         if sum(len(each.tokens) for each in chunks) > 20:
             raise torch.OutOfMemoryError("too large")
-        return step(decoder, chunks) * (torch.nan if chunks[0].start == 5 and len(chunks[0].tokens) == 1 else 1)
+        is_broken = chunks[0].start == 5 and len(chunks[0].tokens) == 1
+        return step(runner, chunks, token_table) * (torch.nan if is_broken else 1)
 
+    monkeypatch.setattr(ModelRunner, "step", frail)
     async with served(uri=llama) as server:
-        monkeypatch.setattr(Decoder, "step", frail)
         async with server.session.post("/v1/completions", json=GREEDY | {"prompt": "Hi", "stream": True}) as reply:
             last = json.loads((await reply.text()).split("data: ")[-1])
         assert (reply.status, "NaN" in last["error"]["message"]) == (200, True)
@@ -177,6 +183,22 @@ def test_two_ranks_share_the_weights_give_the_same_text_and_fail_together(tmp_pa
     ]
     assert (len(shares), max(shares) <= 0.6, process.returncode) == (2, True, 1), log
     assert "rank 1 has ended" in log.splitlines()[-1]
+
+
+async def test_a_rank_that_hangs_ends_the_server(llama, monkeypatch):
+    monkeypatch.setattr(limits, "STEP_SECONDS", 0.5)
+    hung = threading.Event()
+    followers = mock.Mock(meeting=None, tell=lambda method, *_: method == "step" and hung.wait())
+    monkeypatch.setattr(ranks, "Followers", lambda *_: followers)
+
+    async def ask():
+        async with served(uri=llama, gpus=2) as server:
+            with suppress(aiohttp.ClientError):
+                await complete(server)
+
+    with pytest.raises(LoadError, match=r"a GPU or a rank hangs: a step took over 0\.5 s"):
+        await ask()
+    hung.set()
 
 
 async def test_heads_that_do_not_divide_are_refused_with_the_way_out(llama):

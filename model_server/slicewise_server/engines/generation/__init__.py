@@ -1,0 +1,1 @@
+"""Running a language model a step at a time, over a paged KV cache."""

@@ -1,0 +1,95 @@
+"""Attention by torch's own operations, on keys and values that are first gathered from the cache.
+
+The CPU uses it. On a GPU it is what the kernel is checked against, and what serves if the kernel fails.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from slicewise_server.engines.generation.attention import Layer
+from slicewise_server.step import BLOCK_TOKENS, Chunk
+
+# Streams attend together, padded to the longest, while that at most doubles their work or adds this many tokens each.
+_FREE_PADDING = 128
+# These two bound the memory of one call: the gathered keys, and the mask of queries by keys.
+_MAX_GATHERED_TOKENS = 2**16
+_MAX_PAIRS = 2**23
+
+
+class _Group(NamedTuple):
+    """Chunks of one length that attend in one call."""
+
+    rows: torch.Tensor
+    """[sequences, queries]: their indices in the step."""
+    positions: torch.Tensor
+    slots: torch.Tensor
+    """[sequences, keys]. Padding repeats a sequence's own last token, since other slots may hold anything."""
+
+
+class PlainAttention:
+    """For one step."""
+
+    def __init__(self, chunks: Sequence[Chunk], device: torch.device) -> None:
+        firsts = torch.tensor([0, *(len(chunk.tokens) for chunk in chunks)]).cumsum(0)
+        self._groups = []
+        for indices in _grouped(chunks):
+            members = [chunks[index] for index in indices]
+            queries = torch.arange(len(members[0].tokens))
+            rows = firsts[indices][:, None] + queries
+            positions = torch.tensor([chunk.start for chunk in members])[:, None] + queries
+            keys = torch.minimum(torch.arange(int(positions.max()) + 1), positions[:, -1:])
+            width = max(len(chunk.blocks) for chunk in members)
+            tables = torch.tensor([chunk.blocks + [0] * (width - len(chunk.blocks)) for chunk in members])
+            slots = tables.gather(1, keys // BLOCK_TOKENS) * BLOCK_TOKENS + keys % BLOCK_TOKENS
+            self._groups.append(_Group(rows.to(device), positions.to(device), slots.to(device)))
+
+    def __call__(self, layer: Layer) -> torch.Tensor:
+        tokens, heads, _ = layer.query.shape
+        output = layer.query.new_empty(tokens, heads, layer.values.shape[2])
+        for group in self._groups:
+            keys = _gathered(layer.keys, group.slots)
+            values = _gathered(layer.values, group.slots)
+            queries = max(_MAX_PAIRS // group.slots.numel(), 1)
+            for rows, positions in zip(group.rows.split(queries, 1), group.positions.split(queries, 1), strict=True):
+                output[rows] = _attention(layer, layer.query[rows], positions, keys, values)
+        return output
+
+
+def _gathered(store: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+    return store.index_select(0, slots.flatten()).unflatten(0, slots.shape).transpose(1, 2)
+
+
+def _attention(
+    layer: Layer, query: torch.Tensor, positions: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
+) -> torch.Tensor:
+    sequences, length, heads, size = query.shape
+    _, kv_heads, context, _ = keys.shape
+    # The heads that share their keys go as further queries of one head, so that the keys are not repeated.
+    query = query.transpose(1, 2).reshape(sequences, kv_heads, -1, size)
+    positions = positions.repeat(1, heads // kv_heads)[:, None, :, None]
+    key_positions = torch.arange(context, device=keys.device)
+    mask = key_positions <= positions
+    if layer.window:
+        mask &= key_positions > positions - layer.window
+    result: torch.Tensor
+    if layer.soft_cap:
+        scores = torch.tanh(query @ keys.mT * layer.scale / layer.soft_cap) * layer.soft_cap
+        result = scores.masked_fill(~mask, -torch.inf).softmax(-1, torch.float32).to(values.dtype) @ values
+    else:
+        result = scaled_dot_product_attention(query, keys, values, mask, scale=layer.scale)
+    return result.reshape(sequences, heads, length, -1).transpose(1, 2)
+
+
+def _grouped(chunks: Sequence[Chunk]) -> Iterator[list[int]]:
+    yield from ([index] for index, chunk in enumerate(chunks) if len(chunk.tokens) > 1)
+    group: list[int] = []
+    for start, index in sorted((chunk.start, index) for index, chunk in enumerate(chunks) if len(chunk.tokens) == 1):
+        if group and (start > 2 * chunks[group[0]].start + _FREE_PADDING or start * len(group) > _MAX_GATHERED_TOKENS):
+            yield group
+            group = []
+        group.append(index)
+    if group:
+        yield group
