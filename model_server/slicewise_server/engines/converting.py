@@ -2,17 +2,19 @@
 
 import logging
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
 
-from slicewise_server.engines import reference
+from slicewise_server.engines import reference, unloading
 from slicewise_server.engines.reference import Reference
 from slicewise_server.engines.runtimes import onnx_files
-from slicewise_server.engines.runtimes.runtime import Runtime, Session, Shapes
+from slicewise_server.engines.runtimes.profiles import Profile
+from slicewise_server.engines.runtimes.profiles import choose as choose_profiles
+from slicewise_server.engines.runtimes.runtime import Runtime, Session
 from slicewise_server.errors import LoadError, is_out_of_memory, one_line
 from slicewise_server.settings import Precision, Settings
 from slicewise_server.storage import products
@@ -36,6 +38,8 @@ class Converter:
     settings: Settings
     longest: int
     """The most that a dimension other than the rows may be."""
+    splits_rows: bool = False
+    """Whether the model is known to answer row for row, so that a batch may run in parts."""
 
     def exported(self, original: Path, task: str, export: Callable[[Path], Reference]) -> Path:
         """`export` writes the ONNX file that it is given."""
@@ -49,6 +53,8 @@ class Converter:
             except Exception as error:  # Tracing runs the model's own code.
                 cause = one_line(error.__cause__ or error)
                 raise LoadError(f"cannot export the model for the engine {self.runtime.name}: {cause}") from error
+            # The engine is about to load weights of its own.
+            unloading.free_dropped_models()
 
         versions = [version(name) for name in ("slicewise", "torch", "transformers", "onnxscript")]
         key = fingerprint(original), task, self.runtime.exported_as, self.runtime.device.type, versions
@@ -67,11 +73,13 @@ class Converter:
             inputs, outputs = runtime.signature(file)
             known = Reference.load(file.parent) if file.with_name(reference.FILE).exists() else None
             batches = known.inputs if known else probes(inputs)
-            shapes = {spec.name: self._shapes(spec, batches) for spec in inputs}
+            profiles = choose_profiles(
+                inputs, batches, self.settings.max_batch_rows, self.longest, splits_rows=self.splits_rows
+            )
             if runtime.precision is Precision.INT8 and file.suffix == ".onnx" and not onnx_files.is_quantized(file):
-                file = self._quantized(file, known, batches, shapes)
+                file = self._quantized(file, known, batches, profiles)
                 known = Reference.load(file.parent)
-            session = runtime.open(file, shapes, cache)
+            session = runtime.open(file, profiles, cache)
             if known:
                 known.check(session, runtime.device, runtime.name, runtime.precision)
             else:
@@ -85,7 +93,7 @@ class Converter:
         return Converted(file, session, inputs, outputs)
 
     def _quantized(
-        self, file: Path, known: Reference | None, probes: Sequence[Tensors], shapes: Mapping[str, Shapes]
+        self, file: Path, known: Reference | None, probes: Sequence[Tensors], profiles: Sequence[Profile]
     ) -> Path:
         runtime, cache = self.runtime, self.settings.cache_folder
 
@@ -99,20 +107,11 @@ class Converter:
             if known:
                 shutil.copy(file.with_name(reference.FILE), folder)
             else:
-                Reference.of(runtime.open(file, shapes, cache), probes, runtime.device).save(folder)
+                Reference.of(runtime.open(file, profiles, cache), probes, runtime.device).save(folder)
 
         key = onnx_files.identity(file), runtime.name, version("slicewise"), len(runtime.samples)
         folder = products.made(cache, key, make)
         return next(filter(Path.exists, (folder / "model.xml", folder / "model.onnx")))
-
-    def _shapes(self, spec: TensorSpec, probes: Sequence[Tensors]) -> Shapes:
-        seen = zip(*(probe[spec.name].shape for probe in probes), strict=True)
-        limits = [self.settings.max_batch_rows, *[self.longest] * len(spec.shape)]
-        sizes = [
-            (1, min(each[0], limit), max(*each, limit)) if size == -1 and len(set(each)) > 1 else (each[0],) * 3
-            for size, each, limit in zip(spec.shape, seen, limits, strict=False)
-        ]
-        return Shapes(*([size[place] for size in sizes] for place in range(3)))
 
 
 def varying(probes: Sequence[Tensors]) -> list[dict[int, object]]:

@@ -1,19 +1,26 @@
 """ONNX Runtime, on the CPU or a GPU."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
 from slicewise_server.engines.runtimes import onnx_files
-from slicewise_server.engines.runtimes.runtime import Runtime, Session, Shapes
+from slicewise_server.engines.runtimes.profiles import Profile
+from slicewise_server.engines.runtimes.runtime import Runtime, Session, addressable
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import EngineName, Precision
 
 _CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
+# The words of its arena, and of cuBLAS. errors.py knows those that CUDA has for every library.
+_LACKS_MEMORY = re.compile("Failed to allocate memory|is smaller than requested bytes|resource allocation failed")
 
 
 class OnnxRuntime(Runtime):
@@ -41,28 +48,74 @@ class OnnxRuntime(Runtime):
                 use_external_data_format=is_large,
             )
 
-    def open(self, graph: Path, shapes: Mapping[str, Shapes], cache: Path) -> Session:
+    def open(self, graph: Path, profiles: Sequence[Profile], cache: Path) -> Session:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = self.threads, _FATAL_ONLY
+        options.intra_op_num_threads = self.threads
+        options.log_severity_level = _FATAL_ONLY
         # Between batches, the cores are for HTTP.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         provider = _CUDA if self.device.type == "cuda" else "CPUExecutionProvider"
-        session = onnxruntime.InferenceSession(graph, options, [provider], enable_fallback=False)
+        with _as_torch_errors():
+            session = onnxruntime.InferenceSession(graph, options, [provider], enable_fallback=False)
         if session.get_providers()[0] != provider:
             raise LoadError("onnxruntime cannot use the GPU, as its log above says; refusing to serve on the CPU")
-        return _Session(session, self.device)
+        return BoundSession(session, self.device) if provider == _CUDA else _CpuSession(session)
 
 
-class _Session(Session):
-    def __init__(self, session: onnxruntime.InferenceSession, device: torch.device) -> None:
-        self._session, self._device = session, device
+class _CpuSession(Session):
+    """On the CPU, NumPy shares torch's memory at less cost than a binding."""
+
+    def __init__(self, session: onnxruntime.InferenceSession) -> None:
         self.inputs = [each.name for each in session.get_inputs()]
         self._outputs = [each.name for each in session.get_outputs()]
+        self._session = session
 
     def __call__(self, batch: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        try:
-            arrays = self._session.run(self._outputs, {name: batch[name].cpu().numpy() for name in self.inputs})
-        except Exception as error:  # Its errors have no base class of their own.
-            kind = torch.OutOfMemoryError if "Failed to allocate memory" in str(error) else RuntimeError
-            raise kind(str(error)) from None
-        return {name: torch.from_numpy(each).to(self._device) for name, each in zip(self._outputs, arrays, strict=True)}
+        with _as_torch_errors():
+            arrays = self._session.run(self._outputs, {name: batch[name].numpy() for name in self.inputs})
+        return {name: torch.from_numpy(each) for name, each in zip(self._outputs, arrays, strict=True)}
+
+
+class BoundSession(Session):
+    """Reads torch's tensors in place and leaves its outputs on the device, so that nothing crosses the bus."""
+
+    def __init__(self, session: onnxruntime.InferenceSession, device: torch.device) -> None:
+        self.inputs = [each.name for each in session.get_inputs()]
+        self._outputs = session.get_outputs()
+        self._session = session
+        self._device = device
+
+    def __call__(self, batch: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        inputs = {name: addressable(batch[name].to(self._device)) for name in self.inputs}
+        # ONNX Runtime has a stream of its own. torch must have written these inputs, and read the last outputs.
+        torch.get_device_module(self._device).synchronize(self._device)
+        place = self._device.type, self._device.index or 0
+        with _as_torch_errors():
+            binding = self._session.io_binding()
+            for name, memory in inputs.items():
+                binding.bind_input(name, *place, _numpy_type(memory.dtype), batch[name].shape, memory.data_ptr())
+            for output in self._outputs:
+                # It allocates each output itself, since only the run tells a size that depends on the data.
+                binding.bind_output(output.name, *place)
+            self._session.run_with_iobinding(binding)  # It returns once its stream has finished.
+            results = binding.get_outputs_as_ortvaluevector().to_dlpacks(torch.from_dlpack)
+        # A copy is torch's own, so its allocator keeps it for any stream that reads it. DLPack gave bool as uint8.
+        return {
+            output.name: result.to(torch.bool if output.type == "tensor(bool)" else result.dtype, copy=True)
+            for output, result in zip(self._outputs, results, strict=True)
+        }
+
+
+@functools.cache
+def _numpy_type(dtype: torch.dtype) -> type[np.generic]:
+    kind: type[np.generic] = torch.empty(0, dtype=dtype).numpy().dtype.type
+    return kind
+
+
+@contextmanager
+def _as_torch_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Its errors have no base class of their own.
+        kind = torch.OutOfMemoryError if _LACKS_MEMORY.search(str(error)) else RuntimeError
+        raise kind(str(error)) from None

@@ -10,7 +10,8 @@ import openvino
 import torch
 
 from slicewise_server.engines.runtimes import onnx_files
-from slicewise_server.engines.runtimes.runtime import Runtime, Session, Shapes
+from slicewise_server.engines.runtimes.profiles import Profile
+from slicewise_server.engines.runtimes.runtime import Runtime, Session
 from slicewise_server.settings import EngineName, Precision
 from slicewise_server.tensors import DATATYPES, TensorSpec
 
@@ -53,7 +54,7 @@ class OpenVino(Runtime):
         model = self._core.read_model(graph)
         return list(map(_spec, model.inputs)), list(map(_spec, model.outputs))
 
-    def open(self, graph: Path, shapes: Mapping[str, Shapes], cache: Path) -> Session:
+    def open(self, graph: Path, profiles: Sequence[Profile], cache: Path) -> Session:
         options = {
             "INFERENCE_PRECISION_HINT": _HINTS[self.precision],
             "INFERENCE_NUM_THREADS": self.threads,

@@ -3,20 +3,25 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import torch
 
+from slicewise_server.engines.runtimes.profiles import Profile
 from slicewise_server.settings import EngineName, Precision
 from slicewise_server.tensors import Tensors, TensorSpec
 
+# TensorRT asks this of every address. torch's CUDA allocator gives it, but a view need not keep it.
+_ALIGNMENT_BYTES = 256
 
-class Shapes(NamedTuple):
-    """Of one input. TensorRT must know them before it builds."""
 
-    least: Sequence[int]
-    usual: Sequence[int]
-    most: Sequence[int]
+def addressable(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor's values as an engine reads them from an address: dense, aligned, and not at null even if empty."""
+    if not tensor.numel():
+        return tensor.new_empty(1)
+    if tensor.is_contiguous() and not tensor.storage_offset() * tensor.itemsize % _ALIGNMENT_BYTES:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 class Session(ABC):
@@ -53,4 +58,5 @@ class Runtime(ABC):
         """Its inputs and outputs."""
 
     @abstractmethod
-    def open(self, graph: Path, shapes: Mapping[str, Shapes], cache: Path) -> Session: ...
+    def open(self, graph: Path, profiles: Sequence[Profile], cache: Path) -> Session:
+        """Only TensorRT must know the shapes before it runs them."""

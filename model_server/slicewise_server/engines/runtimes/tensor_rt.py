@@ -1,24 +1,22 @@
 """TensorRT. Its networks are strongly typed: the graph's own types are the precision."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import tensorrt
 import torch
 
 from slicewise_server.engines.runtimes import calibration, onnx_files
-from slicewise_server.engines.runtimes.runtime import Runtime, Session, Shapes
+from slicewise_server.engines.runtimes.profiles import Profile
+from slicewise_server.engines.runtimes.runtime import Runtime, Session
+from slicewise_server.engines.runtimes.tensor_rt_log import LOGGER
+from slicewise_server.engines.runtimes.tensor_rt_session import TensorRtSession
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import EngineName, Precision
 from slicewise_server.storage import products
 
 log = logging.getLogger(__name__)
-
-# TensorRT wants one logger for the whole process.
-_LOGGER = tensorrt.Logger(tensorrt.Logger.WARNING)
 
 
 class TensorRt(Runtime):
@@ -34,62 +32,34 @@ class TensorRt(Runtime):
             raise LoadError("int8 on tensorrt must be calibrated on your data; run `slicewise-server optimize` first")
         calibration.quantize(graph, folder / "model.onnx", self.samples)
 
-    def open(self, graph: Path, shapes: Mapping[str, Shapes], cache: Path) -> Session:
+    def open(self, graph: Path, profiles: Sequence[Profile], cache: Path) -> Session:
         """A plan suits only one TensorRT, and one GPU or size of slice."""
         gpu = torch.cuda.get_device_properties(self.device)
-        key = onnx_files.identity(graph), shapes, tensorrt.__version__, gpu.name, gpu.multi_processor_count
-        folder = products.made(cache, key, lambda into: _build(graph, shapes, into / "model.plan"))
-        return _Session((folder / "model.plan").read_bytes(), self.device)
+        key = onnx_files.identity(graph), profiles, tensorrt.__version__, gpu.name, gpu.multi_processor_count
+        folder = products.made(cache, key, lambda into: _build(graph, profiles, into / "model.plan"))
+        return TensorRtSession((folder / "model.plan").read_bytes(), profiles, self.device)
 
 
-def _build(graph: Path, shapes: Mapping[str, Shapes], plan: Path) -> None:
-    log.info("building a TensorRT plan, which can take minutes")
-    builder = tensorrt.Builder(_LOGGER)
+def _build(graph: Path, profiles: Sequence[Profile], plan: Path) -> None:
+    log.info("building a TensorRT plan with %d profiles, which can take minutes", len(profiles))
+    LOGGER.clear()
+    try:
+        builder = tensorrt.Builder(LOGGER)
+    except TypeError as error:  # The bindings raise this when CUDA cannot start, as on a full GPU.
+        raise LOGGER.failure("start its builder") from error
     network = builder.create_network(1 << int(tensorrt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = tensorrt.OnnxParser(network, _LOGGER)
+    parser = tensorrt.OnnxParser(network, LOGGER)
     if not parser.parse_from_file(str(graph)):
         raise LoadError(f"tensorrt cannot read the graph: {parser.get_error(0) if parser.num_errors else graph}")
-    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
-    for place in range(network.num_inputs):
-        name = network.get_input(place).name
-        profile.set_shape(name, *map(tuple, shapes[name]))
-    config.add_optimization_profile(profile)
-    if (built := builder.build_serialized_network(network, config)) is None:
-        raise LoadError("tensorrt cannot build the model, as its log above says; a lower batching.maxSize may help")
+    config = builder.create_builder_config()
+    names = [network.get_input(place).name for place in range(network.num_inputs)]
+    for shapes in profiles:
+        profile = builder.create_optimization_profile()
+        for name in names:
+            profile.set_shape(name, *shapes[name])
+        config.add_optimization_profile(profile)
+    built = builder.build_serialized_network(network, config)
+    if built is None:
+        log.warning("if the build lacked memory, a lower batching.maxSize may help")
+        raise LOGGER.failure("build the model")
     plan.write_bytes(memoryview(built))
-
-
-class _Session(Session):
-    """Reads and writes torch's own tensors, so that nothing is copied."""
-
-    def __init__(self, plan: bytes, device: torch.device) -> None:
-        self._runtime = tensorrt.Runtime(_LOGGER)  # It must outlive the engine, as that must the context.
-        self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
-        self._context: Any = engine and engine.create_execution_context()
-        if self._context is None:
-            raise LoadError("tensorrt cannot load its plan, as its log above says")
-        names = [engine.get_tensor_name(place) for place in range(engine.num_io_tensors)]
-        self.inputs = [name for name in names if engine.get_tensor_mode(name) == tensorrt.TensorIOMode.INPUT]
-        self._outputs = [name for name in names if name not in self.inputs]
-        kinds = {name: tensorrt.nptype(engine.get_tensor_dtype(name)) for name in names}
-        self._dtypes = {name: torch.from_numpy(np.empty(0, kind)).dtype for name, kind in kinds.items()}
-        # On the default stream, TensorRT would synchronise the whole device.
-        self._device, self._stream = device, torch.cuda.Stream(device)
-
-    def __call__(self, batch: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        context = self._context
-        inputs = {name: batch[name].to(self._device, self._dtypes[name]).contiguous() for name in self.inputs}
-        for name, tensor in inputs.items():
-            if not context.set_input_shape(name, tuple(tensor.shape)):
-                raise RuntimeError(f"the shape {list(tensor.shape)} of {name!r} is beyond what the plan was built for")
-        outputs = {
-            name: torch.empty(tuple(context.get_tensor_shape(name)), dtype=self._dtypes[name], device=self._device)
-            for name in self._outputs
-        }
-        for name, tensor in (inputs | outputs).items():
-            context.set_tensor_address(name, tensor.data_ptr())
-        self._stream.wait_stream(torch.cuda.current_stream(self._device))
-        if not context.execute_async_v3(self._stream.cuda_stream):
-            raise RuntimeError("tensorrt could not run the batch")
-        self._stream.synchronize()
-        return outputs
