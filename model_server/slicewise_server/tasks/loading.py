@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from slicewise_server import record
+from slicewise_server.engines import unloading
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import DeviceLostError, LoadError, UnsuitedError
 from slicewise_server.settings import EngineName, Settings, TaskName
@@ -36,6 +37,11 @@ def load_task(
         engine.require_plain_torch("a handler")
         return Handler.load(path if path.is_dir() else path.parent, settings.handler, engine)
     name = task_name(path, settings)
+    if settings.gpus > 1 and name != TaskName.TEXT_GENERATION:
+        raise LoadError(
+            f"only a language model is split over GPUs, and the task {name} would leave all but one of {settings.gpus} "
+            "idle; set gpu.count to 1 (--gpus 1), and add replicas for more throughput"
+        )
     if name == TaskName.TENSOR:
         from slicewise_server.tasks import graph_engines, tensor
 
@@ -46,12 +52,17 @@ def load_task(
 
         if engine.runtime or settings.gpus > 1:
             engine.require_plain_torch("a language model" + " on several GPUs" * (not engine.runtime))
+        paths_before = set(engine.fast_paths.in_use)
         try:
             return TextGeneration(source, lost)
         except UnsuitedError as error:
             if settings.task or settings.gpus > 1:
                 raise
-            log.warning("%s, and so it will", error)
+            # A log record that held the error would hold the model too, through the traceback.
+            log.warning("%s, and so it will", str(error))
+        # The pipeline loads the weights again, and uses none of generation's fast paths.
+        unloading.free_dropped_models()
+        engine.fast_paths.in_use &= paths_before
         name = TaskName.PIPELINE
     if name == TaskName.PIPELINE or name not in list(TaskName):
         from slicewise_server.tasks.pipeline import Pipeline

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoConfig
 from transformers.modeling_outputs import SequenceClassifierOutput
 
-from slicewise_server.engines import conversion
+from slicewise_server.engines import conversion, unloading
 from slicewise_server.engines.reference import Reference
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import EngineName, Precision
@@ -72,12 +72,15 @@ def _converted(source: Pretrained, kind: str, original: Callable[[], Any], probe
     from slicewise_server.engines.runtimes import onnx_files
 
     def export(file: Path) -> Reference:
-        batches, device = probes(source), source.engine.device
+        batches = probes(source)
+        device = source.engine.device
         network = _FirstOutput(original().to(device), list(batches[0])).eval()
         example = list(conversion.to_torch(batches[0], device).values())
         program = torch.export.export(network, (example,), dynamic_shapes=(converting.varying(batches),), strict=False)
         onnx_files.export(program, file, list(batches[0]), ["output"])
-        return Reference.of(network.answer, batches, device)
+        reference = Reference.of(network.answer, batches, device)
+        unloading.discard_weights(program)
+        return reference
 
     def fitting(inputs: Sequence[TensorSpec]) -> list[Tensors]:
         batches = [conversion.to_arrays(_with_types(conversion.to_torch(each, _CPU))) for each in probes(source)]
@@ -86,7 +89,7 @@ def _converted(source: Pretrained, kind: str, original: Callable[[], Any], probe
         return batches
 
     assert source.engine.runtime
-    converter = converting.Converter(source.engine.runtime, source.settings, source.positions())
+    converter = converting.Converter(source.engine.runtime, source.settings, source.positions(), splits_rows=True)
     if not has_weights(source.folder, source.settings) and (ready := ready_graph(source.folder)):
         file = converter.ready(ready)
     else:

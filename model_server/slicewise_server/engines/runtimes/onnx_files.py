@@ -28,6 +28,8 @@ def export(program: Any, file: Path, inputs: Sequence[str], outputs: Sequence[st
     for node in exported.model.graph:
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
     exported.save(file)
+    for weight in exported.model.graph.initializers.values():
+        weight.const_value = None  # The graph itself stays, in onnxscript's global rules.
 
 
 def signature(graph: Path) -> tuple[list[TensorSpec], list[TensorSpec]]:

@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
+from torch.utils.dlpack import from_dlpack
 
 from slicewise_server.engines.runtimes import onnx_files
 from slicewise_server.engines.runtimes.profiles import Profile
@@ -98,7 +99,7 @@ class BoundSession(Session):
                 # It allocates each output itself, since only the run tells a size that depends on the data.
                 binding.bind_output(output.name, *place)
             self._session.run_with_iobinding(binding)  # It returns once its stream has finished.
-            results = binding.get_outputs_as_ortvaluevector().to_dlpacks(torch.from_dlpack)
+            results = binding.get_outputs_as_ortvaluevector().to_dlpacks(from_dlpack)
         # A copy is torch's own, so its allocator keeps it for any stream that reads it. DLPack gave bool as uint8.
         return {
             output.name: result.to(torch.bool if output.type == "tensor(bool)" else result.dtype, copy=True)
