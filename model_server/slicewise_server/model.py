@@ -27,6 +27,7 @@ from slicewise_server.metrics import Metrics
 from slicewise_server.options import Options
 from slicewise_server.scheduling.admission import Admission
 from slicewise_server.scheduling.batcher import Batcher, Watcher
+from slicewise_server.scheduling.overlap import OverlappedPlacement
 from slicewise_server.scheduling.placement import Placement
 from slicewise_server.scheduling.selection import Ceilings
 from slicewise_server.scheduling.usage import Stopwatch, Usage
@@ -85,12 +86,14 @@ class Model:
         self.weights: str | None = None
         self.measured: dict[str, float | None] | None = None
         self.fast_paths: list[FastPath] = []
-        self.fallbacks: dict[FastPath, str] = {}
-        """Why each fast path that failed its check is not used."""
+        self.fallbacks: dict[str, str] = {}
+        """Why each fast path that failed its check is not used. torch.compile is listed as `compile`."""
         self.when_ready: Callable[[], None] = lambda: None
         self._settings = settings
         # The model is loaded on the thread that will run it, since CUDA graphs belong to a thread.
-        self._runner, self._helper = Worker("model"), Worker("prepare")
+        self._runner = Worker("model")
+        self._helper = Worker("prepare")
+        self._workers = [self._runner, self._helper]
         self._ceilings = Ceilings(settings.max_batch_rows, objective=settings.latency_objective)
 
     @property
@@ -141,8 +144,8 @@ class Model:
             log.exception("%s failed", self.phase.lower())
             raise LoadError(f"{self.phase.lower()} the model failed: {one_line(error)}") from error
         finally:
-            self._runner.close()
-            self._helper.close()
+            for worker in self._workers:
+                worker.close()
 
     async def infer(
         self,
@@ -221,7 +224,8 @@ class Model:
         else:
             outputs = aside.time(task.finish, results)
         # Preparing and finishing overlap with the model, so whichever takes longer limits the replica.
-        usage.alone, usage.work = usage.alone + aside.seconds, max(usage.work, aside.seconds)
+        usage.alone += aside.seconds
+        usage.work = max(usage.work, aside.seconds / task.prepare_threads)
         self.metrics.finish.observe(monotonic() - started)
         return Answer(outputs, sum([piece.length for piece in pieces]), task.is_cacheable(parameters), usage)
 
@@ -241,7 +245,7 @@ class Model:
         else:
             self._generator = Generator(task, self._runner, self.metrics)
         self.fast_paths = sorted(self._checked_paths.in_use)
-        self.fallbacks = self._checked_paths.fallbacks
+        self.fallbacks |= {path.value: reason for path, reason in self._checked_paths.fallbacks.items()}
         self.when_ready()
         self.phase = Phase.READY
         log.info("model %r is ready, with the weights %s", self.name, self.weights)
@@ -250,13 +254,27 @@ class Model:
         self._task = task
         self._ceilings.rows = min(self._ceilings.rows, task.max_batch_rows or self._ceilings.rows)
         self._admission = Admission(_LARGEST_REQUESTS_QUEUED * task.max_request_rows)
-        placement = Placement(task.run, self._runner, may_move=not is_bound_to_thread)
+        await self._runner.call(task.enable_fast_paths)
+        if task.compile_failure:
+            self.fallbacks["compile"] = task.compile_failure
+        if task.prepare_threads > 1:
+            self._helper = self._start_worker("prepare", task.prepare_threads)
+        placement: Placement | OverlappedPlacement
+        if task.overlaps:
+            placement = OverlappedPlacement(task.launch, self._runner, self._start_worker("results"))
+        else:
+            placement = Placement(task.run, self._runner, may_move=not is_bound_to_thread)
         self._batcher = Batcher(placement, self._ceilings, self._settings.max_batch_wait, self.metrics)
         await self._batcher.warm_up(await self._helper.call(list, task.examples()))
         if self._settings.measure:
             sample = await self._helper.call(task.sample)
             seconds, rate = await self._batcher.measure(sample) if sample else (None, None)
             self.measured = {"seconds": seconds, "rate": rate, "memory_mib": await self._runner.call(self._used_mib)}
+
+    def _start_worker(self, name: str, threads: int = 1) -> Worker:
+        worker = Worker(name, threads)
+        self._workers.append(worker)
+        return worker
 
     def _load(self) -> tuple["Task | TextGeneration", bool]:
         # Imported here, so that the server answers its probes while torch loads.

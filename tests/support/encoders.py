@@ -17,9 +17,10 @@ def tiny_encoder(folder, family="bert", head="ForSequenceClassification", **chan
     return str(folder)
 
 
-def tiny_resnet(folder):
+def tiny_resnet(folder, processor="ConvNext"):
     transformers.set_seed(1)
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], num_labels=5)
     transformers.ResNetForImageClassification(config).save_pretrained(folder)
-    transformers.ConvNextImageProcessorPil(size={"shortest_edge": 16}).save_pretrained(folder)
+    size = {"shortest_edge": 16} if processor == "ConvNext" else {"height": 16, "width": 16}
+    getattr(transformers, f"{processor}ImageProcessorPil")(size=size).save_pretrained(folder)
     return str(folder)

@@ -27,15 +27,16 @@ def to_arrays(returned: object) -> Tensors:
     """Always copies: a model, or a CUDA graph, may write its next batch into the same memory."""
     if not isinstance(returned, Mapping) or not returned:
         raise RequestError(f"the model must return a dict of tensors, not {type(returned).__name__}")
-    values = {str(name): _start_copy(value) for name, value in returned.items()}
+    values = {
+        str(name): start_copy(value) if isinstance(value, torch.Tensor) else value for name, value in returned.items()
+    }
     for device in {value.device for value in returned.values() if isinstance(value, torch.Tensor) and value.is_cuda}:
         torch.cuda.current_stream(device).synchronize()
     return {name: _to_array(name, value) for name, value in values.items()}
 
 
-def _start_copy(value: object) -> object:
-    if not isinstance(value, torch.Tensor):
-        return value
+def start_copy(value: torch.Tensor) -> torch.Tensor:
+    """The copy on the host may be read once the current stream has got this far."""
     tensor = value.float() if value.dtype == torch.bfloat16 else value
     return tensor.detach().to("cpu", non_blocking=value.is_cuda, copy=True)
 

@@ -4,6 +4,7 @@ import ctypes
 import logging
 import math
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -59,6 +60,10 @@ def _why_no_gpu(driver_cuda: tuple[int, int] | None) -> str:
         f"the NVIDIA driver is too old: it runs CUDA {major}.{minor}, and torch {torch.__version__} needs CUDA "
         f"{needed}. Upgrade the driver {upgrade}, or use a torch built for CUDA {major} (see docs/install.md)"
     )
+
+
+def usable_cores() -> int:
+    return min(os.cpu_count() or 1, cpu_limit() or sys.maxsize)
 
 
 def memory_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> float:

@@ -94,7 +94,7 @@ class Routes:
                 "weights": model.weights,
                 "measured": model.measured,
                 "fast_paths": model.fast_paths,
-                "fallbacks": {path.value: reason for path, reason in model.fallbacks.items()},
+                "fallbacks": model.fallbacks,
             }
         )
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import statistics
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from slicewise_server.errors import DeviceLostError, OutOfMemoryError
 from slicewise_server.metrics import Metrics
 from slicewise_server.piece import Piece
 from slicewise_server.scheduling.cost import CostModel
+from slicewise_server.scheduling.overlap import OverlappedPlacement
 from slicewise_server.scheduling.placement import Placement
 from slicewise_server.scheduling.selection import Ceilings, choose, padded_size
 from slicewise_server.scheduling.usage import Usage, charge
@@ -52,7 +54,9 @@ class _Job:
 
 
 class Batcher:
-    def __init__(self, placement: Placement, ceilings: Ceilings, max_wait: float, metrics: Metrics) -> None:
+    def __init__(
+        self, placement: Placement | OverlappedPlacement, ceilings: Ceilings, max_wait: float, metrics: Metrics
+    ) -> None:
         self.ceilings = ceilings
         self.seconds_per_row = 0.0
         self._placement = placement
@@ -64,7 +68,7 @@ class Batcher:
         self._queued_rows = 0
         self._expected_rows = 1
         self._awaited_rows = 1
-        self._arrival = asyncio.Event()
+        self._wake = asyncio.Event()
         metrics.queued_rows = lambda: self._queued_rows
 
     async def warm_up(self, batches: Iterable[Sequence[Piece]]) -> None:
@@ -105,7 +109,7 @@ class Batcher:
             self._queue[job] = None
             self._queued_rows += job.piece.rows
         if self._queued_rows >= self._awaited_rows:
-            self._arrival.set()
+            self._wake.set()
         try:
             return [await job.result for job in jobs]
         except BaseException:
@@ -127,14 +131,45 @@ class Batcher:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(patience):
                         await self._queued(self._expected_rows)
-            if self._queue:
+            if not self._queue:
+                continue
+            if self._placement.depth > 1:
+                await self._execute_overlapped()
+            else:
                 await self._execute(self._take())
+
+    async def _execute_overlapped(self) -> None:
+        """Runs a batch, and others behind it for as long as a full one is waiting. Returns with the device idle.
+
+        A batch that is not full waits for the device instead, since more rows may yet join it.
+        """
+        in_flight = [self._start_batch()]
+        try:
+            while in_flight:
+                has_room = len(in_flight) < self._placement.depth
+                if in_flight[0].done():
+                    in_flight.pop(0).result()
+                elif has_room and self._queued_rows >= self.ceilings.rows:
+                    in_flight.append(self._start_batch())
+                else:
+                    self._awaited_rows = self.ceilings.rows if has_room else sys.maxsize
+                    self._wake.clear()
+                    await self._wake.wait()
+        finally:
+            for batch in in_flight:
+                batch.cancel()
+            await asyncio.gather(*in_flight, return_exceptions=True)
+
+    def _start_batch(self) -> asyncio.Task[None]:
+        batch = asyncio.create_task(self._execute(self._take()))
+        batch.add_done_callback(lambda _: self._wake.set())
+        return batch
 
     async def _queued(self, rows: int) -> None:
         self._awaited_rows = rows
         while self._queued_rows < rows:
-            self._arrival.clear()
-            await self._arrival.wait()
+            self._wake.clear()
+            await self._wake.wait()
 
     def _take(self) -> list[_Job]:
         waiting, now = list(islice(self._queue, _HORIZON)), monotonic()

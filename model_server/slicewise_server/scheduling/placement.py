@@ -17,6 +17,9 @@ class Placement:
     Those run on the event loop. A batch that then holds the loop up makes the proof ten times harder to give again.
     """
 
+    depth = 1
+    """How many batches may be in flight."""
+
     def __init__(self, run: Callable[[Sequence[Any]], Sequence[Any]], worker: Worker, *, may_move: bool) -> None:
         self.last_run = (0.0, 0.0)
         """When the latest batch began and ended on its thread, whether or not it failed."""

@@ -1,4 +1,4 @@
-"""A thread that runs calls for the event loop, one at a time."""
+"""Threads that run calls for the event loop. A worker with one thread runs them in order."""
 
 import asyncio
 import threading
@@ -23,11 +23,12 @@ def contained(function: Callable[..., T], *arguments: Any) -> T:
 
 
 class Worker:
-    """Unlike an executor's, its thread does not keep the process alive, and a call costs a fraction as much."""
+    """Unlike an executor's, its threads do not keep the process alive, and a call costs a fraction as much."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, threads: int = 1) -> None:
         self._calls: SimpleQueue[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]] | None] = SimpleQueue()
-        threading.Thread(target=self._work, name=name, daemon=True).start()
+        for _ in range(threads):
+            threading.Thread(target=self._work, name=name, daemon=True).start()
 
     def call(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -41,6 +42,7 @@ class Worker:
         while call := self._calls.get():
             self._run(*call)
             del call  # It may hold a large batch.
+        self.close()  # Passes the end on to the next thread.
 
     def _run(self, future: asyncio.Future[Any], function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         if future.cancelled():

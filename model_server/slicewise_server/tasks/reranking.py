@@ -5,6 +5,7 @@ from typing import Any
 from transformers import AutoModelForSequenceClassification
 
 from slicewise_server import tensors
+from slicewise_server.engines.encoder_runner import LOGITS
 from slicewise_server.errors import BadRequestError, LoadError
 from slicewise_server.piece import Piece
 from slicewise_server.tasks import networks, probes
@@ -45,4 +46,5 @@ class Reranking(TextTask):
         return self._tokenised(parameters, queries * (len(texts) // len(queries)), texts)
 
     def _forward(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return {"score": self._activation(self.network(**batch).logits.float())[:, 0]}
+        logits = self.network(**batch).logits
+        return {"score": self._activation(logits.float())[:, 0], LOGITS: logits}

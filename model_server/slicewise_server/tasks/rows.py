@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from slicewise_server import tensors
-from slicewise_server.engines.torch_engine import Runner
+from slicewise_server.engines.runner import Runner
 from slicewise_server.piece import Piece
 from slicewise_server.tasks.task import Parameters, Task
 from slicewise_server.tensors import Tensors
@@ -12,6 +14,14 @@ from slicewise_server.tensors import Tensors
 class RowTask(Task):
     prepares_slowly = False
     _runner: Runner
+
+    def enable_fast_paths(self) -> None:
+        """Nothing can be checked without an example, or if the answers are drawn at random."""
+        if not self._runner.has_paths_to_verify or not self.is_cacheable({}):
+            return
+        if pieces := next(iter(self.examples()), None):
+            self._runner.verify([_without_zeros(self.batch([piece.payload for piece in pieces]))])
+            self.compile_failure = self._runner.compile_failure
 
     def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
         rows = len(next(iter(inputs.values())))
@@ -25,11 +35,25 @@ class RowTask(Task):
         return [Piece(tensors.cut(inputs, at, at + max_rows), min(max_rows, rows - at), group, length) for at in starts]
 
     def run(self, payloads: Sequence[Tensors]) -> list[Tensors]:
-        outputs, results, end = self._runner(self.batch(payloads)), [], 0
-        for payload in payloads:
-            start, end = end, end + len(next(iter(payload.values())))
-            results.append(tensors.cut(outputs, start, end))
-        return results
+        return split(self._runner(self.batch(payloads)), payloads)
 
     def finish(self, results: Sequence[Tensors]) -> Tensors:
         return results[0] if len(results) == 1 else tensors.join(results)
+
+
+def split(outputs: Tensors, payloads: Sequence[Tensors]) -> list[Tensors]:
+    """Gives each piece of a batch its own rows of the outputs."""
+    results = []
+    start = 0
+    for payload in payloads:
+        end = start + len(next(iter(payload.values())))
+        results.append(tensors.cut(outputs, start, end))
+        start = end
+    return results
+
+
+def _without_zeros(batch: Tensors) -> Tensors:
+    """Zeros multiply alike in every precision, so an input of floats that are all zero gets others, below 1."""
+    generator = np.random.default_rng(0)
+    zeros = {name: array for name, array in batch.items() if array.dtype.kind == "f" and not array.any()}
+    return batch | {name: generator.uniform(0.1, 0.9, array.shape).astype(array.dtype) for name, array in zeros.items()}

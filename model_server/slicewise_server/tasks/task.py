@@ -1,7 +1,7 @@
 """What the server needs from a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from slicewise_server import limits, tensors
@@ -33,6 +33,15 @@ class Task(Interface, ABC):
     prepares_slowly = True
     finishes_slowly = False
     """What is slow runs on a thread. What is not runs on the event loop, which costs less than handing it over."""
+    prepare_threads = 1
+    """How many requests may be in `prepare` at once."""
+    overlaps = False
+    """Whether `launch` returns before the device has finished, so that the next batch can be launched behind it."""
+    compile_failure: str | None = None
+    """Why the model runs uncompiled, though compilation was asked for."""
+
+    def enable_fast_paths(self) -> None:
+        """Checks each fast path against the plain one, and turns on those that pass. Called once, before serving."""
 
     def examples(self) -> Iterable[Sequence[Piece]]:
         """Batches to warm up with."""
@@ -57,6 +66,11 @@ class Task(Interface, ABC):
     @abstractmethod
     def run(self, payloads: Sequence[Any]) -> Sequence[Any]:
         """Compute one batch, and return a result for each piece."""
+
+    def launch(self, payloads: Sequence[Any]) -> Callable[[], Sequence[Any]]:
+        """Starts one batch. The function that is returned gives what `run` would, and is called on another thread."""
+        results = self.run(payloads)
+        return lambda: results
 
     @abstractmethod
     def finish(self, results: Sequence[Any]) -> Tensors:

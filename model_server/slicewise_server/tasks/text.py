@@ -1,13 +1,16 @@
 """The base of text tasks: tokenising, truncating and padding."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 from transformers import AutoTokenizer
 
 from slicewise_server import tensors
+from slicewise_server.engines.buckets import Shape
+from slicewise_server.engines.encoder_runner import EncoderRunner
 from slicewise_server.errors import BadRequestError, LoadError
 from slicewise_server.piece import Piece
 from slicewise_server.tasks.pretrained import Pretrained, can_pad
@@ -20,6 +23,8 @@ Tokens = dict[str, Any]
 _CHARACTERS_PER_TOKEN = 256
 
 _TYPICAL_TOKENS = 128
+# Room for a word beside the special tokens.
+_FEWEST_TOKENS = 4
 
 
 class TextTask(Task):
@@ -34,15 +39,16 @@ class TextTask(Task):
             raise LoadError(f"{source.settings.shown_uri} has no tokenizer files")
         config = model.config
         self.network = model
-        self._engine = source.engine
         if max_tokens:
             self._max_tokens = min(max_tokens, source.positions(model, unstated=max_tokens))
         else:
             self._max_tokens = min(tokenizer.model_max_length, source.positions(model))
-        self._runner = source.engine.runner(self._forward)
-        self._fields = list(tokenizer("a"))
-        self._can_pad = can_pad(tokenizer, config)
-        self.max_batch_rows = None if self._can_pad else 1
+        self._padding = dict.fromkeys(tokenizer("a"), 0) | {"input_ids": tokenizer.pad_token_id or 0}
+        pads = can_pad(tokenizer, config)
+        self.max_batch_rows = None if pads else 1
+        self._engine = source.engine if pads else source.engine.with_max_rows(1)
+        may_capture = pads and not source.settings.trust_remote_code
+        self._runner = EncoderRunner(self._engine, self._forward, model, may_capture=may_capture)
         self._vocabulary_size: int = config.get_text_config().vocab_size
         # 0 for a model that looks no token types up.
         self._token_types: int = getattr(config, "type_vocab_size", None) or 0
@@ -65,8 +71,31 @@ class TextTask(Task):
                 raise BadRequestError(f"input {name!r} must have the shape of 'input_ids'")
         return tensors.count_rows(inputs)
 
+    def enable_fast_paths(self) -> None:
+        self._runner.enable_fast_paths(
+            self._random_batch, Shape(self._engine.max_rows, self._max_tokens), self._padding
+        )
+        self.overlaps = self._runner.overlaps
+        self.compile_failure = self._runner.compile_failure
+
+    def _random_batch(self, shape: Shape, seed: int) -> Tensors:
+        """Random words between the tokenizer's special tokens. Every second row has half the length."""
+        generator = np.random.default_rng(seed)
+        specials = self._tokenizer.all_special_ids
+        known = min(self._vocabulary_size, self._tokenizer.vocab_size)
+        templates = [
+            self._tokenizer("a " * length, truncation=True, max_length=length, return_special_tokens_mask=True)
+            for length in (shape.length, max(shape.length // 2, min(shape.length, _FEWEST_TOKENS)))
+        ]
+        rows = []
+        for template in islice(cycle(templates), shape.rows):
+            words = generator.integers(known, size=len(template["input_ids"]))
+            is_kept = np.logical_or(template["special_tokens_mask"], np.isin(words, specials))
+            rows.append(dict(template) | {"input_ids": np.where(is_kept, template["input_ids"], words)})
+        return self.batch([self._piece(tokens).payload for tokens in rows])
+
     def examples(self) -> Iterator[list[Piece]]:
-        for rows, length in self._engine.with_max_rows(self.max_batch_rows or 2**31).warm_shapes(self._max_tokens):
+        for rows, length in self._engine.warm_shapes(self._max_tokens):
             yield [self._filler(length)] * rows
 
     def sample(self) -> Piece:
@@ -82,10 +111,7 @@ class TextTask(Task):
 
     def batch(self, payloads: Sequence[Tokens]) -> Tensors:
         length = max(len(tokens["input_ids"]) for tokens in payloads)
-        if self._can_pad:
-            length = self._engine.padded_length(length, self._max_tokens)
-        batch = {name: np.zeros((len(payloads), length), np.int64) for name in self._fields}
-        batch["input_ids"].fill(self._tokenizer.pad_token_id or 0)
+        batch = {name: np.full((len(payloads), length), value, np.int64) for name, value in self._padding.items()}
         # On the right, whatever the tokenizer prefers: padding on the left shifts absolute positions.
         for name, array in batch.items():
             for row, tokens in zip(array, payloads, strict=True):
@@ -93,7 +119,13 @@ class TextTask(Task):
         return batch
 
     def run(self, payloads: Sequence[Tokens]) -> list[Any]:
-        outputs = self._runner(self.batch(payloads))
+        return self._split(self._runner(self.batch(payloads)), payloads)
+
+    def launch(self, payloads: Sequence[Tokens]) -> Callable[[], list[Any]]:
+        wait = self._runner.launch(self.batch(payloads))
+        return lambda: self._split(wait(), payloads)
+
+    def _split(self, outputs: Tensors, payloads: Sequence[Tokens]) -> list[Any]:
         return [tensors.cut(outputs, row, row + 1) for row in range(len(payloads))]
 
     def finish(self, results: Sequence[Any]) -> Tensors:

@@ -9,6 +9,7 @@ import orjson
 from transformers import AutoModelForTokenClassification
 
 from slicewise_server import tensors
+from slicewise_server.engines.encoder_runner import LOGITS
 from slicewise_server.errors import LoadError, RequestError
 from slicewise_server.piece import Piece
 from slicewise_server.tasks import networks, probes
@@ -36,11 +37,12 @@ class TokenClassification(TextTask):
         return pieces
 
     def _forward(self, batch: dict[str, Any]) -> dict[str, Any]:
-        score, index = self.network(**batch).logits.float().softmax(-1).max(-1)
-        return {"index": index, "score": score}
+        logits = self.network(**batch).logits
+        score, index = logits.float().softmax(-1).max(-1)
+        return {"index": index, "score": score, LOGITS: logits}
 
-    def run(self, payloads: Sequence[Tokens]) -> list[Any]:
-        return list(zip(payloads, super().run(payloads), strict=True))
+    def _split(self, outputs: Tensors, payloads: Sequence[Tokens]) -> list[Any]:
+        return list(zip(payloads, super()._split(outputs, payloads), strict=True))
 
     def finish(self, results: Sequence[tuple[Tokens, Tensors]]) -> Tensors:
         return {"entities": tensors.strings(orjson.dumps(list(self._entities(*result))) for result in results)}

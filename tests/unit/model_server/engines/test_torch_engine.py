@@ -19,10 +19,8 @@ def test_with_buckets_the_model_sees_only_shapes_that_were_warmed_up():
 
     run = BUCKETED.runner(forward)
     for rows in range(1, 25):
-        for length in (1, 16, 17, 100):
-            batch = np.arange(rows)[:, None] * np.eye(1, BUCKETED.padded_length(length, limit=100))
-            assert run({"x": batch})["y"].tolist() == list(range(rows))
-    assert seen <= set(BUCKETED.warm_shapes(max_length=100))
+        assert run({"x": np.arange(rows)[:, None]})["y"].tolist() == list(range(rows))
+    assert seen == set(BUCKETED.warm_shapes())
 
 
 def test_an_answer_survives_the_model_reusing_its_memory():

@@ -13,6 +13,8 @@ from tests.support.waiting import running
 class Hardware:
     """Takes no time, and says that a batch took 40 ms and 1 ms for each row."""
 
+    depth = 1
+
     async def run(self, payloads, _):
         return payloads, 0.04 + 0.001 * len(payloads)
 

@@ -1,0 +1,153 @@
+"""The runner of the built-in text and image tasks, which adds CUDA graphs and overlapped copies."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from slicewise_server.engines import buckets, cpu, encoder_graphs, faults
+from slicewise_server.engines.buckets import Shape
+from slicewise_server.engines.encoder_graphs import DeviceTensors, Encoder, Example, Graph
+from slicewise_server.engines.runner import Forward, Runner, difference
+from slicewise_server.engines.torch_engine import Engine
+from slicewise_server.engines.transfers import Transfers
+from slicewise_server.settings import FastPath
+from slicewise_server.tensors import Tensors
+
+log = logging.getLogger(__name__)
+
+LOGITS = "logits"
+"""An output that only the start-up checks read. A softmax hides errors, and a near tie flips the best label."""
+
+# The checks run on several rows and on one, since torch.compile builds those apart.
+_CHECKED_SHAPES = (Shape(4, 24), Shape(4, 24), Shape(1, 12))
+
+
+class EncoderRunner(Runner):
+    """The forward function must take and return tensors with one row each, and do nothing else."""
+
+    _encoder: Encoder
+
+    def __init__(self, engine: Engine, forward: Forward, network: Any, *, may_capture: bool) -> None:
+        super().__init__(engine, forward)
+        self._forward = forward  # The compiled one takes over once it has been checked.
+        self._network = network
+        self._dtype = network.dtype
+        self._may_capture = may_capture
+        self._graphs: list[Graph] = []
+        self._transfers: Transfers | None = None
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether `launch` may be used."""
+        return self._transfers is not None
+
+    def __call__(self, batch: Tensors) -> Tensors:
+        if self._transfers:
+            return self.launch(batch)()
+        if not self._graphs:
+            return super().__call__(batch)
+        forward, padded = self._route(batch)
+        return self._run(lambda inputs: _served(forward(inputs)), padded)
+
+    def launch(self, batch: Tensors) -> Callable[[], Tensors]:
+        """Queues the batch on the device. The function that is returned waits for its outputs, on any thread."""
+        assert self._transfers
+        return self._launch(self._transfers, batch, _served)
+
+    def enable_fast_paths(self, example: Example, largest: Shape, padding: Mapping[str, int]) -> None:
+        """Turns on each fast path that passes its check. Another runtime has its own."""
+        engine = self._engine
+        if engine.runtime or not (engine.compiles or any(map(engine.fast_paths.allows, FastPath))):
+            return
+        if engine.device.type == "cuda":
+            # The host only copies. torch's other threads would spin on the cores that prepare requests.
+            torch.set_num_threads(1)
+            self._threads = cpu.ThreadGovernor(1)
+        batches = [
+            example(Shape(min(shape.rows, largest.rows), min(shape.length, largest.length)), seed)
+            for seed, shape in enumerate(_CHECKED_SHAPES, start=1)
+        ]
+        self.verify(batches)
+        self._encoder = Encoder(engine.device, self._forward, self._network, example, padding)
+        if self._may_capture:
+            self._enable_graphs(batches, largest)
+        self._enable_overlap(batches)
+
+    def _answer(self, inputs: dict[str, Any]) -> object:
+        return _served(self._forward(inputs))
+
+    def _compared(self, returned: Any) -> DeviceTensors:
+        return {LOGITS: returned[LOGITS]} if LOGITS in returned else dict(returned)
+
+    def _may_use_tf32(self) -> bool:
+        return self._dtype == torch.float32 and super()._may_use_tf32()
+
+    def _route(self, batch: Tensors) -> tuple[Forward, Tensors]:
+        """The smallest graph that pays and the batch padded for it, or else the model and the batch as it is."""
+        shape = self._encoder.shape_of(batch)
+        for graph in self._graphs:
+            if graph.timing.pays_for(shape) and graph.takes(batch):
+                return graph, self._encoder.padded(batch, graph.timing.bucket.length)
+        return self._forward, batch
+
+    def _launch(
+        self, transfers: Transfers, batch: Tensors, select: Callable[[Any], DeviceTensors]
+    ) -> Callable[[], Tensors]:
+        forward, padded = self._route(batch)
+        wait = self._engine.guarded(lambda: transfers.download(select(forward(transfers.upload(padded)))))
+        return partial(faults.guarded, self._engine.device, wait)
+
+    def _enable_graphs(self, batches: Sequence[Tensors], largest: Shape) -> None:
+        def compare() -> float:
+            shapes = buckets.shapes(largest.rows, largest.length)
+            self._graphs = self._engine.guarded(lambda: encoder_graphs.capture(self._encoder, shapes))
+            # Only now that all are captured does it show if one has disturbed another's memory.
+            return max([self._padding_difference(batches, largest), *map(self._graph_difference, self._graphs)])
+
+        paths = self._engine.fast_paths
+        if not paths.verify(FastPath.CUDA_GRAPHS, compare, self._tolerance()):
+            self._graphs = []
+            torch.cuda.empty_cache()
+        elif self._graphs:
+            log.info("%d CUDA graphs pay, up to %s", len(self._graphs), self._graphs[-1].timing.bucket)
+        else:
+            log.info("no CUDA graph is quicker than the plain path")
+            paths.in_use.discard(FastPath.CUDA_GRAPHS)
+
+    def _graph_difference(self, graph: Graph) -> float:
+        """Other tokens and a shorter mask than it was captured with show a value that was baked into the graph."""
+        bucket = graph.timing.bucket
+        shorter = Shape(bucket.rows, max(bucket.length * 3 // 4, 1))
+        batches = [self._encoder.padded(self._encoder.example(shorter, 1), bucket.length)]
+        return difference(self._results(graph, batches), self._results(self._forward, batches))
+
+    def _padding_difference(self, batches: Sequence[Tensors], largest: Shape) -> float:
+        """A few architectures, such as FNet and ConvBERT, mix padding into their answer."""
+        encoder = self._encoder
+        longer = [encoder.padded(batch, min(2 * encoder.shape_of(batch).length, largest.length)) for batch in batches]
+        plain = self._results(self._forward, batches)
+        padded = self._results(self._forward, longer)
+        return difference([_cut_to(*pair) for pair in zip(padded, plain, strict=True)], plain)
+
+    def _enable_overlap(self, batches: Sequence[Tensors]) -> None:
+        def compare() -> float:
+            transfers = Transfers(self._engine.device)
+            self._transfers = transfers
+            apart = [self._results(forward, [padded])[0] for forward, padded in map(self._route, batches)]
+            in_flight = [self._launch(transfers, batch, self._compared) for batch in batches]
+            return difference([wait() for wait in in_flight], apart)
+
+        if not self._engine.fast_paths.verify(FastPath.OVERLAP, compare, self._tolerance()):
+            self._transfers = None
+
+
+def _served(returned: Any) -> DeviceTensors:
+    return {name: tensor for name, tensor in returned.items() if name != LOGITS}
+
+
+def _cut_to(outputs: Tensors, like: Tensors) -> Tensors:
+    """Drops what an output with a value for each token says of the padding."""
+    return {name: array[tuple(map(slice, like[name].shape))] for name, array in outputs.items()}
