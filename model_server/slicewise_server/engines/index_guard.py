@@ -53,7 +53,9 @@ class IndexGuard:
         from slicewise_server.engines import guarded_compilation
 
         self._refusal = None
-        _guard_of_thread[threading.get_ident()] = self
+        thread = threading.get_ident()
+        outer = _guard_of_thread.get(thread)
+        _guard_of_thread[thread] = self
         try:
             if self._has_deferred:
                 self._violated.zero_()  # A block that failed for another reason may have left it set.
@@ -65,7 +67,10 @@ class IndexGuard:
                 raise OutOfRangeError(self._refusal) from None
             raise
         finally:
-            del _guard_of_thread[threading.get_ident()]
+            if outer:
+                _guard_of_thread[thread] = outer
+            else:
+                del _guard_of_thread[thread]
         if self._has_deferred and self._violated.item():
             raise OutOfRangeError("an index or a probability is out of range for the model")
 

@@ -66,6 +66,11 @@ class Handler(RowTask):
             model = getattr(module, class_name)(folder, engine.device)
         return cls(model, engine, guard)
 
+    def enable_fast_paths(self) -> None:
+        # This compiles the model and records its CUDA graphs, which hold only the checks that are made now.
+        with self._guard.checking():
+            super().enable_fast_paths()
+
     def examples(self) -> Iterator[list[Piece]]:
         if hasattr(self._model, "example"):
             request = {name: _plain(name, array) for name, array in to_arrays(self._model.example()).items()}

@@ -102,6 +102,15 @@ def test_a_thread_that_works_for_the_block_is_guarded_too(failures):
     assert failures == []
 
 
+def test_a_block_is_still_guarded_after_one_inside_it_has_ended(failures):
+    with IndexGuard(CPU).checking():
+        with IndexGuard(CPU).checking():
+            pass
+        with pytest.raises(OutOfRangeError):
+            TABLE[torch.tensor([4])]
+    assert failures == []
+
+
 def test_a_block_that_fails_otherwise_does_not_pass_its_bad_index_on_to_the_next(failures):
     guard = IndexGuard(CPU, defers=True)
     with pytest.raises(RuntimeError, match="shape"), guard.checking():

@@ -1,6 +1,7 @@
 """No request puts an index out of range on the device: it gets a 400, and the server goes on."""
 
 import asyncio
+import shutil
 
 import pytest
 import torch
@@ -71,7 +72,13 @@ def script(folder):
 
 
 def handler(folder):
-    body = "def predict(self, inputs):\n    return {'output': torch.arange(10.0)[inputs['ids'].sum(1) + 1]}"
+    body = """
+        def example(self):
+            return {"ids": torch.ones(1, 2, dtype=torch.int64)}
+
+        def predict(self, inputs):
+            return {"output": torch.arange(10.0)[inputs["ids"].sum(1) + 1]}
+    """
     return write_handler(folder, body)
 
 
@@ -94,4 +101,15 @@ async def test_an_index_that_is_computed_from_the_input_fails_alone(tmp_path, fa
     assert [status for status, _ in replies] == [200, 400, 200]
     assert [outputs(reply) for _, reply in replies[::2]] == [{"output": [4]}, {"output": [9]}]
     assert replies[1][1]["error"].endswith("index needs an index from -10 to 9, not 10")
+    assert failures == []
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+@pytest.mark.parametrize("save", [export, handler])
+async def test_a_model_that_is_compiled_at_start_up_is_guarded(tmp_path, failures, save):
+    async with served(**save(tmp_path), compile=True) as server:
+        bad, good = [await server.post({"inputs": [tensor("ids", "INT64", [1, 2], row)]}) for row in ([4, 5], [4, 4])]
+        assert server.model.fallbacks == {}
+    assert (bad[0], bad[1]["error"].endswith("is out of range for the model")) == (400, True)
+    assert outputs(good[1]) == {"output": [9]}
     assert failures == []
