@@ -1,14 +1,48 @@
 """int8 on torch itself."""
 
 import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
+from slicewise_server.engines.fast_paths import FastPaths, difference, tolerance
 from slicewise_server.errors import LoadError
+from slicewise_server.settings import FastPath
+
+Multiply = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor | None], torch.Tensor]
 
 _LARGEST = 127
+# torch's CPU kernel widens the weights anew for every four rows. Beyond this, widening them once is as quick.
+_MOST_CPU_KERNEL_ROWS = 16
+# It reads a row in whole vectors of this many values, and does not check that the row has them.
+_CPU_VECTOR = 16
+# Triton uses no tensor cores on an older GPU, such as a T4.
+_FIRST_WITH_TENSOR_CORES = (8, 0)
+
+
+def _rebuilding(
+    values: torch.Tensor, integers: torch.Tensor, scales: torch.Tensor, bias: torch.Tensor | None
+) -> torch.Tensor:
+    """The plain path, which writes out the full weights at each call."""
+    return nn.functional.linear(values, integers * scales, bias)
+
+
+def _on_cpu(
+    values: torch.Tensor, integers: torch.Tensor, scales: torch.Tensor, bias: torch.Tensor | None
+) -> torch.Tensor:
+    """Scales the product, which is far smaller than the weights. The CPU's values are fp32, and cannot overflow."""
+    rows = values.reshape(-1, values.shape[-1])
+    if len(rows) <= _MOST_CPU_KERNEL_ROWS:
+        # The kernel is vectorised only for bf16, whose rounding is less than that of the weights.
+        ones = torch.ones(len(integers), dtype=torch.bfloat16)
+        product = torch._weight_int8pack_mm(rows.bfloat16().contiguous(), integers, ones)
+    else:
+        product = nn.functional.linear(rows, integers.to(rows.dtype))
+    scaled = (product * scales.T).view(*values.shape[:-1], len(integers))
+    return scaled if bias is None else scaled + bias
 
 
 class _Int8Weights(nn.Module):
@@ -18,19 +52,24 @@ class _Int8Weights(nn.Module):
         super().__init__()
         weight = linear.weight.detach()
         scales = (weight.float().abs().amax(1, keepdim=True) / _LARGEST).clamp(min=1e-12)
-        self.integers = nn.Buffer((weight / scales).round().to(torch.int8))
-        self.scales, self.bias = nn.Buffer(scales.to(weight.dtype)), linear.bias
+        self.integers = nn.Buffer((weight / scales).round().to(torch.int8).contiguous())
+        self.scales = nn.Buffer(scales.to(weight.dtype))
+        self.bias = linear.bias
+        self.multiply: Multiply = _rebuilding
 
     @property
     def weight(self) -> torch.Tensor:
         return self.integers * self.scales
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
-        return nn.functional.linear(values, self.weight, self.bias)
+        return self.multiply(values, self.integers, self.scales, self.bias)
 
 
 def quantize(model: Any, *, multiplies_integers: bool) -> None:
-    """Weights alone save memory. With activations too, the CPU is also faster."""
+    """Weights alone save memory. With activations too, the CPU is also faster.
+
+    `multiplies_integers` is for a model that stays on the CPU, in fp32, and is not compiled.
+    """
     body = model.base_model
     if not (layers := {name: each for name, each in body.named_modules() if type(each) is nn.Linear}):
         raise LoadError("int8 on torch converts linear layers, and this model has none; try the engine openvino")
@@ -40,7 +79,51 @@ def quantize(model: Any, *, multiplies_integers: bool) -> None:
             from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
 
             quantize_dynamic(body, {nn.Linear: per_channel_dynamic_qconfig}, inplace=True)
-    else:
-        while layers:
-            name, layer = layers.popitem()
-            body.set_submodule(name, _Int8Weights(layer))
+        return
+    while layers:
+        name, layer = layers.popitem()
+        quantized = _Int8Weights(layer)
+        if multiplies_integers and layer.in_features % _CPU_VECTOR == 0:
+            quantized.multiply = _on_cpu
+        body.set_submodule(name, quantized)
+
+
+def use_kernel(model: nn.Module, fast_paths: FastPaths) -> None:
+    """Moves the int8 layers of a model that is on its device to our kernel, if that gives the plain path's answers.
+
+    torch's own CUDA kernel has one thread for each output and no tensor cores, which is slower than the plain path.
+    """
+    layers = [each for each in model.modules() if isinstance(each, _Int8Weights)]
+    if not layers:
+        return
+    # Running one layer of each kind also compiles all that serving will need.
+    kinds = {(each.integers.shape, each.scales.dtype, each.bias is None): each for each in layers}.values()
+    # TF32 is as precise as fp16.
+    limit = max(tolerance(torch.float16), *(tolerance(each.scales.dtype) for each in kinds))
+    allows_tf32 = fast_paths.allows(FastPath.TF32)
+    if fast_paths.verify(FastPath.INT8_KERNEL, lambda: _largest_difference(list(kinds), allows_tf32), limit):
+        for layer in layers:
+            layer.multiply = _kernel(layer, allows_tf32)
+
+
+def _kernel(layer: _Int8Weights, allows_tf32: bool) -> Multiply:
+    from slicewise_server.engines.kernels import int8_matmul
+
+    device = layer.integers.device
+    has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device) >= _FIRST_WITH_TENSOR_CORES
+    may_use_them = allows_tf32 or layer.scales.dtype != torch.float32
+    return partial(int8_matmul.linear, tensor_cores=has_tensor_cores and may_use_them)
+
+
+@torch.no_grad()
+def _largest_difference(layers: Sequence[_Int8Weights], allows_tf32: bool) -> float:
+    from slicewise_server.engines.kernels import int8_matmul
+
+    generator = torch.Generator().manual_seed(0)
+    differences = []
+    for layer in layers:
+        for rows in int8_matmul.ROWS_OF_EACH_TILE:
+            values = torch.randn(rows, layer.integers.shape[1], generator=generator).to(layer.scales)
+            arguments = values, layer.integers, layer.scales, layer.bias
+            differences.append(difference(_kernel(layer, allows_tf32)(*arguments), _rebuilding(*arguments)))
+    return max(differences)

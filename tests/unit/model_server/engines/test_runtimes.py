@@ -1,5 +1,6 @@
 import shutil
 import sys
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -8,6 +9,7 @@ import pytest
 import torch
 import transformers
 
+from slicewise_server.engines import int8
 from slicewise_server.engines.reference import Reference
 from slicewise_server.engines.runtimes import calibration, onnx_files
 from slicewise_server.errors import LoadError
@@ -105,14 +107,15 @@ def test_int8_for_tensorrt_is_symmetric_and_close(graph, tmp_path):
     assert given == pytest.approx(net(torch.from_numpy(rows)).detach().numpy(), abs=0.3)
 
 
-async def test_a_language_model_in_int8_begins_as_in_fp32(tmp_path):
+async def test_a_language_model_in_int8_begins_as_in_fp32(tmp_path, monkeypatch):
     uri = tiny_language_model(tmp_path, "llama")
+    quantize = mock.Mock(wraps=int8.quantize)
+    monkeypatch.setattr(int8, "quantize", quantize)
     async with served(uri=uri, precision=Precision.INT8) as server:
         body = {"model": "m", "prompt": PROMPTS, "temperature": 0, "max_tokens": 1}
         _, reply = await server.post(body, "/v1/completions")
-        held = server.model.generator.task._decoder._model.base_model.state_dict()
     assert [each["text"] for each in reply["choices"]] == reference(uri, PROMPTS, 1)
-    assert held["layers.0.mlp.up_proj.integers"].dtype == torch.int8
+    assert quantize.call_args.args[0].base_model.layers[0].mlp.up_proj.integers.dtype == torch.int8
 
 
 async def test_an_image_model_is_converted(tmp_path):
