@@ -67,6 +67,7 @@ class Engine:
         if self.quantizes:
             int8.quantize(model, multiplies_integers=self.device.type == "cpu" and not self.compiles)
         model = model.to(self.device).eval()
+        int8.use_kernel(model, self.fast_paths)
         if self.device.type == "cpu" and not (self.compiles or self.quantizes):
             cpu.pack_linear_layers(model)
         return model
