@@ -88,7 +88,11 @@ class TextGeneration(Interface):
         self._check_tokens("logit_bias", list(options.logit_bias))
 
     def transcript(self, prompt: list[int], options: Options) -> Transcript:
-        decode = partial(self._tokenizer.decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        tokenizer = self._tokenizer
+        if tokenizer.is_fast:  # transformers' wrapper takes longer than the decoding, which is done for every token.
+            decode = partial(tokenizer.backend_tokenizer.decode, skip_special_tokens=True)
+        else:
+            decode = partial(tokenizer.decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         return Transcript(decode, prompt, options.stop)
 
     def launch(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> Collect:

@@ -16,12 +16,12 @@ class Transcript:
 
     def add(self, token: int | None, *, is_last: bool) -> str:
         # Some tokenizers garble a whole run of bytes if it begins inside a character.
-        while "\N{REPLACEMENT CHARACTER}" in self._decode(self._known):
+        while "\N{REPLACEMENT CHARACTER}" in (known_text := self._decode(self._known)):
             del self._known[0]
         self._new += [] if token is None else [token]
         text = self._decode(self._known + self._new)
         if is_last or not text.endswith("\N{REPLACEMENT CHARACTER}"):
-            self._held += text[len(self._decode(self._known)) :]
+            self._held += text[len(known_text) :]
             self._known, self._new = (self._known + self._new)[-max(_CONTEXT_TOKENS, len(self._new)) :], []
         if found := [place for stop in self._stops if (place := self._held.find(stop)) >= 0]:
             self.has_stopped = True
