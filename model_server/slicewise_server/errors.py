@@ -3,15 +3,23 @@
 import re
 from collections.abc import Iterator
 
-# Only torch's allocator has a class for it, and on a MIG slice even that trips an assertion of its own instead.
-_SAYS_OUT_OF_MEMORY = re.compile(
-    r"NVML_SUCCESS == .*CUDACachingAllocator"
-    r"|(CUDA|Cuda)[^\n]{0,30}out of memory"
-    r"|CU[A-Z_]+_ALLOC(ATION)?_FAILED"
-    r"|CUBLAS_STATUS_NOT_INITIALIZED when calling `cublas(Lt)?Create"
-    r"|Failed to allocate memory"  # ONNX Runtime
-    r"|Error Code \d+: (OutOfMemory|Cuda Runtime \(out of memory)"  # TensorRT
+# A GPU's libraries have no classes for their errors, so those are known by how their messages begin. A message that
+# only quotes such words may be quoting a request.
+_FROM_THE_GPU = re.compile(
+    r"(The following operation failed in the TorchScript.*\n(\w+Error: )+)?"
+    r"(CUDA (\w+ )?error|CUDA out of memory|cu(DNN|FFT|solver) (\w+ )?error|NCCL error|Triton Error|out of resource:"
+    r"|NVML_SUCCESS == |No available kernel|Unable to find a valid cuDNN|(GET|FIND) was unable to find an engine"
+    r"|\[ONNXRuntimeError\].*(CUDA|CUBLAS|CUDNN|Failed to allocate memory)"
+    r"|\[\w+\.cpp::[\w:]+\] Error Code \d+: (Cuda|OutOfMemory))",  # TensorRT
+    re.DOTALL,
 )
+# On a MIG slice, torch's allocator trips an assertion of its own while it words its error.
+_OUT_OF_MEMORY = re.compile(
+    r"NVML_SUCCESS == .*CUDACachingAllocator"
+    r"|out of memory|OutOfMemory|_ALLOC(ATION)?_FAILED|Failed to (allocate memory|CUDA calloc)"
+    r"|CUBLAS_STATUS_NOT_INITIALIZED when calling `cublas(Lt)?Create"
+)
+_LIBRARIES_WITH_OWN_ERRORS = ("onnxruntime", "triton")
 
 
 class LoadError(Exception):
@@ -81,20 +89,28 @@ class DeviceLostError(UnavailableError):
     """CUDA will fail every later call, and only a new process can mend that."""
 
 
-def causes(error: BaseException | None) -> Iterator[BaseException]:
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
     """The error, then the one that it was raised from or while handling, and so on."""
     while error is not None:
         yield error
         error = error.__cause__ or error.__context__
 
 
+def raised_by_gpu(error: BaseException) -> BaseException | None:
+    """The GPU's own error, which the model's code may have turned into another."""
+    for cause in _causes(error):
+        may_be = isinstance(cause, RuntimeError) or type(cause).__module__.startswith(_LIBRARIES_WITH_OWN_ERRORS)
+        if may_be and _FROM_THE_GPU.match(str(cause)):
+            return cause
+    return None
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch's class has the same name as ours. Of messages only a RuntimeError's counts: others quote user input."""
-    return any(
-        type(cause).__name__ == OutOfMemoryError.__name__
-        or (isinstance(cause, RuntimeError) and _SAYS_OUT_OF_MEMORY.search(str(cause)))
-        for cause in causes(error)
-    )
+    # torch's class has the same name as ours, and importing it would take seconds.
+    if any(type(cause).__name__ == OutOfMemoryError.__name__ for cause in _causes(error)):
+        return True
+    cause = raised_by_gpu(error)
+    return bool(cause and _OUT_OF_MEMORY.search(str(cause)))
 
 
 def one_line(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """What a GPU's libraries raise, with their own types and words, by the outcome that each must have."""
 
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import RuntimeException
 
 _HINT = (
     "\nCUDA kernel errors might be asynchronously reported at some other API call, so the stacktrace below might be "
@@ -30,8 +31,7 @@ OUT_OF_MEMORY = {
         "NCCL error in: NCCLUtils.cpp:94, unhandled cuda error (run with NCCL_DEBUG=INFO for details)\n"
         "ncclUnhandledCudaError: Call to CUDA function failed.\nLast error:\nCuda failure 2 'out of memory'",
     ),
-    # The engines onnxruntime and tensorrt pass on what their libraries report as a RuntimeError.
-    "ONNX Runtime's arena": (RuntimeError, _ONNX + "Failed to allocate memory for requested buffer of size 8388608"),
+    "ONNX Runtime's arena": (RuntimeException, _ONNX + "Failed to allocate memory for requested buffer of size 8192"),
     "ONNX Runtime's cuBLAS": (RuntimeError, _ONNX + "CUBLAS failure 3: CUBLAS_STATUS_ALLOC_FAILED ; GPU=0"),
     "TensorRT's allocator": (
         RuntimeError,
@@ -46,6 +46,8 @@ PASSING = {
     "launch": (torch.AcceleratorError, "CUDA error: invalid configuration argument" + _HINT),
     "cuBLAS": (RuntimeError, "CUDA error: CUBLAS_STATUS_NOT_SUPPORTED when calling `cublasGemmEx(handle)`"),
     "cuDNN": (RuntimeError, "cuDNN error: CUDNN_STATUS_NOT_SUPPORTED"),
+    "cuDNN's search": (RuntimeError, "GET was unable to find an engine to execute this computation"),
+    "attention": (RuntimeError, "No available kernel. Aborting execution."),
     "cuFFT": (RuntimeError, "cuFFT error: CUFFT_INVALID_SIZE"),
     "Triton": (RuntimeError, "Triton Error [CUDA]: invalid argument"),
 }

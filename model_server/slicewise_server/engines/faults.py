@@ -1,6 +1,5 @@
 """Turning what a GPU raises into the server's own errors, each of which has one outcome."""
 
-import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,16 +10,12 @@ from slicewise_server.errors import (
     DeviceLostError,
     OutOfMemoryError,
     RequestError,
-    causes,
     is_out_of_memory,
     one_line,
+    raised_by_gpu,
 )
 
 T = TypeVar("T")
-
-_RAISED_BY_CUDA = re.compile(
-    r"CUDA (driver )?error|CUDA failure|Triton Error|cuDNN error|NCCL error|CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_|CUFFT_"
-)
 
 
 def guarded(device: torch.device, compute: Callable[[], T]) -> T:
@@ -52,8 +47,6 @@ def _translated(error: Exception) -> RequestError | None:
         return None
     if is_out_of_memory(error):
         return OutOfMemoryError(f"the request does not fit in the device's memory: {one_line(error)}")
-    # The model's code may have turned CUDA's error into one of its own.
-    for cause in causes(error):
-        if isinstance(cause, RuntimeError) and _RAISED_BY_CUDA.search(str(cause)):
-            return DeviceError(f"the GPU could not run the request: {one_line(cause)}")
+    if cause := raised_by_gpu(error):
+        return DeviceError(f"the GPU could not run the request: {one_line(cause)}")
     return None

@@ -196,3 +196,12 @@ async def test_a_refusal_that_quotes_such_text_stays_a_400(models, gpu, tmp_path
             assert (await pipeline.post(texts("a") | {"parameters": {"cache_implementation": quote}}))[0] == 400
             assert (await pipeline.post(texts("a") | {"parameters": {quote: 1, "max_new_tokens": 1}}))[0] == 400
         assert [await out_of_memory_count(server) for server in (handler, pipeline)] == [0, 0]
+
+
+async def test_a_handlers_own_failure_that_quotes_such_text_is_not_the_gpus(gpu, tmp_path):
+    fails = write_handler(tmp_path, "def predict(self, inputs):\n    raise RuntimeError(f'bad: {inputs}')")
+    async with served(**fails) as server:
+        for quote in QUOTES:
+            status, reply = await server.post(texts(quote))
+            assert (status, "RuntimeError: bad: " in reply["error"]) == (500, True)
+        assert await out_of_memory_count(server) == 0
