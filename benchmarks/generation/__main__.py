@@ -17,6 +17,8 @@ from tests.support.language import SMOL
 
 CLIENTS = 8
 WORDS = "river market winter engine letter garden stone harbour signal lantern orchard bridge".split()  # noqa: SIM905
+# A request that names no option gets each server's own default, which draws at random.
+SAMPLING = {"greedy": {"temperature": 0}, "default": {}}
 
 
 def workload(seed, requests):
@@ -29,13 +31,16 @@ def workload(seed, requests):
     return [([{"role": "user", "content": prompt()}], chance.randint(16, 128)) for _ in range(requests)]
 
 
-async def over_http(url, work):
+WARM_UP = [(messages, 4) for messages, _ in workload(-1, 2)]
+
+
+async def over_http(url, work, sampling):
     """Tokens are as each server's own usage counts them, so one that stops early gains nothing."""
     waiting, firsts, tokens = iter(work), [], []
 
     async def client(session):
         for messages, most in waiting:
-            body = {"model": SMOL, "messages": messages, "max_tokens": most, "temperature": 0, "stream": True}
+            body = {"model": SMOL, "messages": messages, "max_tokens": most, "stream": True} | sampling
             sent, first = time.monotonic(), None
             async with session.post(url, json=body | {"stream_options": {"include_usage": True}}) as reply:
                 async for line in reply.content:
@@ -53,14 +58,15 @@ async def over_http(url, work):
     return sum(tokens) / (time.monotonic() - started), statistics.median(firsts)
 
 
-def packed(model, tokenizer, work):
+def packed(model, tokenizer, work, sampling):
     """No server and no padding: batches of eight, in which every prompt and every answer has the mean length."""
     texts = [tokenizer.apply_chat_template(each, add_generation_prompt=True, tokenize=False) for each, _ in work]
     length = round(statistics.mean(map(len, tokenizer(texts)["input_ids"])))
     most = round(statistics.mean(each for _, each in work))
     given, started = torch.randint(100, 10_000, (CLIENTS, length), device=model.device), time.monotonic()
     mask = torch.ones_like(given)
-    model.generate(given, attention_mask=mask, min_new_tokens=most, max_new_tokens=most, do_sample=False).cpu()
+    options = {"do_sample": False} if sampling else {"do_sample": True, "top_k": 0}
+    model.generate(given, attention_mask=mask, min_new_tokens=most, max_new_tokens=most, **options).cpu()
     return CLIENTS * most / (time.monotonic() - started), float("nan")
 
 
@@ -76,23 +82,31 @@ def main():
 
     def served(name, work):
         """One at a time, since each takes most of a GPU's memory, and some spin while idle."""
-        with running(name, options.device) as url:
-            asyncio.run(over_http(url, [(messages, 4) for messages, _ in workload(-1, 2)]))
-            return asyncio.run(over_http(url, work))
+        figures = {}
+        for kind, sampling in SAMPLING.items():
+            with running(name, options.device) as url:  # Anew, or the second run would find its prompts in the cache.
+                asyncio.run(over_http(url, WARM_UP, sampling))
+                figures[kind] = asyncio.run(over_http(url, work, sampling))
+        return figures
 
-    static([(messages, 4) for messages, _ in workload(-1, 2)])
-    trials = {name: partial(served, name) for name in options.servers} | {"packed static batch": static}
+    def unserved(work):
+        return {kind: static(work, sampling) for kind, sampling in SAMPLING.items()}
+
+    unserved(WARM_UP)
+    trials = {name: partial(served, name) for name in options.servers} | {"packed static batch": unserved}
     rounds = []
     for seed in range(options.repeats):
         rounds.append({name: trial(workload(seed, options.requests)) for name, trial in trials.items()})
         print(rounds[-1], flush=True)
-    print("\n| Server | Tokens/s | Range | The first, divided by it | Median time to first token, s |")
-    print("|---|---|---|---|---|")
-    ours = statistics.median(each[options.servers[0]][0] for each in rounds)
-    for name in trials:
-        rates, firsts = zip(*(each[name] for each in rounds), strict=True)
-        rate, spread = statistics.median(rates), f"{min(rates):.1f} to {max(rates):.1f}"
-        print(f"| {name} | {rate:.1f} | {spread} | {ours / rate:.2f} | {statistics.median(firsts):.2f} |")
+    print("\n| Sampling | Server | Tokens/s | Range | The first, divided by it | Median time to first token, s |")
+    print("|---|---|---|---|---|---|")
+    for kind in SAMPLING:
+        ours = statistics.median(each[options.servers[0]][kind][0] for each in rounds)
+        for name in trials:
+            rates, firsts = zip(*(each[name][kind] for each in rounds), strict=True)
+            rate = statistics.median(rates)
+            spread = f"{min(rates):.1f} to {max(rates):.1f}"
+            print(f"| {kind} | {name} | {rate:.1f} | {spread} | {ours / rate:.2f} | {statistics.median(firsts):.2f} |")
 
 
 if __name__ == "__main__":
