@@ -34,7 +34,7 @@ ROWS_OF_EACH_TILE = (1, _DECODE.rows + 1, _MOST_MIDDLE_ROWS + 1)
 """Once a layer has run these, no number of rows compiles anything more."""
 
 
-@triton.jit(do_not_specialize=["rows"])  # type: ignore[untyped-decorator]
+@triton.jit(do_not_specialize=["rows"])
 def _int8_matmul(  # type: ignore[no-untyped-def]
     values,
     integers,
