@@ -6,7 +6,7 @@ from collections.abc import Iterator
 # A GPU's libraries have no classes for their errors, so those are known by how their messages begin. A message that
 # only quotes such words may be quoting a request.
 _FROM_THE_GPU = re.compile(
-    r"(The following operation failed in the TorchScript.*\n(\w+Error: )+)?"
+    r"(The following operation failed in the TorchScript.*\n(\w+: )+)?"
     r"(CUDA (\w+ )?error|CUDA out of memory|cu(DNN|FFT|solver) (\w+ )?error|NCCL error|Triton Error|out of resource:"
     r"|NVML_SUCCESS == |No available kernel|Unable to find a valid cuDNN|(GET|FIND) was unable to find an engine"
     r"|\[ONNXRuntimeError\].*(CUDA|CUBLAS|CUDNN|Failed to allocate memory)"
