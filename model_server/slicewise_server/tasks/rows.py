@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from slicewise_server import tensors
+from slicewise_server.engines.index_guard import IndexGuard
 from slicewise_server.engines.runner import Runner
 from slicewise_server.piece import Piece
 from slicewise_server.tasks.task import Parameters, Task
@@ -14,13 +15,18 @@ from slicewise_server.tensors import Tensors
 class RowTask(Task):
     prepares_slowly = False
     _runner: Runner
+    _guard: IndexGuard
+    """Set by the tasks that run the user's code, whose indices cannot be checked on the host."""
 
     def enable_fast_paths(self) -> None:
         """Nothing can be checked without an example, or if the answers are drawn at random."""
         if not self._runner.has_paths_to_verify or not self.is_cacheable({}):
             return
         if pieces := next(iter(self.examples()), None):
-            self._runner.verify([_without_zeros(self.batch([piece.payload for piece in pieces]))])
+            batch = _without_zeros(self.batch([piece.payload for piece in pieces]))
+            # The model is compiled here. Outside the guard, the compiler would fuse the checked kernels away.
+            with self._guard.checking():
+                self._runner.verify([batch])
             self.compile_failure = self._runner.compile_failure
 
     def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:

@@ -3,13 +3,14 @@
 import base64
 import io
 import json
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from slicewise_server.engines import cuda_graphs, encoder_graphs, tf32, transfers
+from slicewise_server.engines import cuda_graphs, encoder_graphs, index_guard, tf32, transfers
 from slicewise_server.settings import FastPath
 from tests.support import simulated_gpu
 from tests.support.encoders import tiny_encoder, tiny_resnet
@@ -25,8 +26,7 @@ class WatchedPool(simulated_gpu.GraphPool):
     replays = 0
 
     def capture(self, compute):
-        with torch._C.DisableTorchFunction():  # With it, the stand-in decomposes some operations without end.
-            replay = super().capture(compute)
+        replay = super().capture(compute)
         WatchedPool.captures += 1
 
         def watched():
@@ -227,3 +227,23 @@ async def test_shapes_that_the_device_bounds_get_no_graph(gpu, tmp_path):
     before = WatchedPool.captures
     await answers(tiny_encoder(tmp_path))
     assert WatchedPool.captures - before == len([(1, 16), (1, 32), (2, 16)])
+
+
+async def test_a_handler_is_compiled_under_its_index_guard(monkeypatch, tmp_path):
+    is_guarded = [False]
+    runs = []
+
+    @contextmanager
+    def checking(_):
+        is_guarded.append(True)
+        yield
+        is_guarded.pop()
+
+    def compiler(forward, **_):
+        return lambda batch: runs.append(is_guarded[-1]) or forward(batch)
+
+    monkeypatch.setattr(index_guard.IndexGuard, "checking", checking)
+    monkeypatch.setattr(torch, "compile", compiler)
+    body = "def predict(self, inputs): return inputs\ndef example(self): return {'x': torch.ones(1)}"
+    async with served(**write_handler(tmp_path, body), compile=True):
+        assert set(runs) == {True}
