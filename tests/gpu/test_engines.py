@@ -1,54 +1,58 @@
+from importlib import metadata
+from importlib.util import find_spec
+
 import pytest
-import torch
-from transformers import pipeline
 from typer.testing import CliRunner
 
+from benchmarks.gpu.server import ServerExitedError
 from slicewise_server import record
 from slicewise_server.cli import app
-from slicewise_server.errors import LoadError
-from slicewise_server.settings import Device, EngineName, Precision
-from tests.support.servers import SENTENCES, SST2, served
+from slicewise_server.settings import Precision
+from tests.gpu.devices import needs_cuda
+from tests.gpu.models import SENTENCES, reference_scores, scores, write_classifier
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA sees no GPU")
-
-
-async def assert_answers_as_on_the_cpu(tolerance, **settings):
-    expected = pipeline("text-classification", SST2, device="cpu")(SENTENCES, truncation=True)
-    async with served(device=Device.CUDA, **settings) as server:
-        for answers in await server.together_and_apart(SENTENCES):
-            assert answers["score"] == pytest.approx([each["score"] for each in expected], abs=tolerance)
+needs_tensorrt = pytest.mark.skipif(not find_spec("tensorrt"), reason="TensorRT is not installed")
+# Its build for the CPU has the same module.
+needs_onnxruntime = pytest.mark.skipif(
+    not any(metadata.distributions(name="onnxruntime-gpu")), reason="onnxruntime-gpu is not installed"
+)
 
 
 @pytest.mark.parametrize(
     ("engine", "precision", "tolerance"),
     [
-        (EngineName.TENSORRT, Precision.FP32, 0.01),
-        (EngineName.TENSORRT, Precision.FP16, 0.02),
-        (EngineName.ONNXRUNTIME, Precision.FP16, 0.02),
-        (EngineName.TORCH, Precision.INT8, 0.1),
+        pytest.param("tensorrt", "fp32", 0.005, marks=[needs_cuda, needs_tensorrt]),
+        pytest.param("tensorrt", "fp16", 0.01, marks=[needs_cuda, needs_tensorrt]),
+        pytest.param("onnxruntime", "fp16", 0.01, marks=[needs_cuda, needs_onnxruntime]),
+        ("torch", "int8", 0.05),
     ],
 )
-async def test_an_engine_answers_as_torch_does_and_starts_again_from_its_cache(tmp_path, engine, precision, tolerance):
-    if engine is not EngineName.TORCH:
-        pytest.importorskip("tensorrt", reason="`make gpu` installs the engines for GPUs")
-    settings = {"uri": f"hf://{SST2}", "engine": engine, "precision": precision, "cache": tmp_path}
-    await assert_answers_as_on_the_cpu(tolerance, **settings)
-    made = {file: file.stat().st_mtime_ns for file in tmp_path.glob("converted/*/*")}
-    await assert_answers_as_on_the_cpu(tolerance, **settings)
-    assert made == {file: file.stat().st_mtime_ns for file in tmp_path.glob("converted/*/*")}
-    assert any(file.suffix == ".plan" for file in made) == (engine is EngineName.TENSORRT)
+def test_an_engine_answers_as_torch_does_and_starts_again_from_its_cache(serve, tmp_path, engine, precision, tolerance):
+    model = write_classifier(tmp_path / "model")
+
+    def files_after_serving():
+        with serve(model, f"--engine={engine}", f"--precision={precision}", f"--cache={tmp_path}") as server:
+            assert scores(server) == pytest.approx(reference_scores(model) * 2, abs=tolerance)
+            assert server.state()["fallbacks"] == {}
+        return {file: file.stat().st_mtime_ns for file in tmp_path.glob("converted/*/*")}
+
+    made = files_after_serving()
+    assert files_after_serving() == made
+    assert any(file.suffix == ".plan" for file in made) == (engine == "tensorrt")
 
 
-async def test_tensorrt_runs_int8_once_optimize_has_calibrated_it(tmp_path, monkeypatch):
-    pytest.importorskip("tensorrt", reason="`make gpu` installs the engines for GPUs")
-    with pytest.raises(LoadError, match="must be calibrated"):
-        await assert_answers_as_on_the_cpu(1, uri=f"hf://{SST2}", engine=EngineName.TENSORRT, precision=Precision.INT8)
+@needs_cuda
+@needs_tensorrt
+def test_tensorrt_runs_int8_once_optimize_has_calibrated_it(serve, tmp_path, monkeypatch):
+    model = write_classifier(tmp_path / "model")
+    flags = ["--engine=tensorrt", "--precision=int8"]
+    with pytest.raises(ServerExitedError, match="must be calibrated"), serve(model, *flags):
+        pass
     speeds = iter([1, 2])
     monkeypatch.setattr("slicewise_server.optimize.judging.rows_per_second", lambda *_: next(speeds))
-    (tmp_path / "rows.txt").write_text(
-        "".join(f"{text[:99]} {turn}\n" for text in SENTENCES[:5] for turn in "abcdefgh")
-    )
-    flags = [f"--data={tmp_path}/rows.txt", f"--output={tmp_path}/out", "--engine=tensorrt", "--precision=int8"]
-    result = CliRunner().invoke(app, ["optimize", f"hf://{SST2}", *flags, "--max-loss=20"])
+    (tmp_path / "rows.txt").write_text("".join(f"{text} w{word}\n" for text in SENTENCES for word in range(5, 10)))
+    files = [f"--data={tmp_path}/rows.txt", f"--output={tmp_path}/out"]
+    result = CliRunner().invoke(app, ["optimize", model, *files, *flags, "--max-loss=20"])
     assert record.read(tmp_path / "out").chosen.precision is Precision.INT8, result.output
-    await assert_answers_as_on_the_cpu(0.3, uri=str(tmp_path / "out"), cache=tmp_path)
+    with serve(tmp_path / "out", f"--cache={tmp_path}") as server:
+        assert scores(server) == pytest.approx(reference_scores(model) * 2, abs=0.2)
