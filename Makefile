@@ -1,18 +1,19 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
+TORCH_INDEX ?=
 EXTRAS ?= onnxruntime,openvino
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 
-.PHONY: demo test lint unit e2e cluster demo-test fault-test cuda gpu format crds images kind kind-down
+.PHONY: demo test lint unit e2e cluster demo-test fault-test kernels rehearsal gpu gpu-bundle format crds images kind kind-down
 
 demo: $(INSTALLED)  ## Serve, scale and roll out a real model on a local cluster.
 	@$(BIN)/slicewise demo
 
 # The end-to-end tests mostly wait, so the rest runs beside them.
 test: $(INSTALLED)  ## Everything that CI runs.
-	$(MAKE) --jobs=2 --keep-going --output-sync=target --no-print-directory cluster lint unit demo-test fault-test cuda
+	$(MAKE) --jobs=2 --keep-going --output-sync=target --no-print-directory cluster lint unit demo-test fault-test kernels rehearsal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -34,15 +35,20 @@ demo-test: $(INSTALLED)
 fault-test: $(INSTALLED)
 	$(BIN)/pytest tests/e2e/test_faults.py
 
-cuda: $(INSTALLED)
-	$(BIN)/pytest tests/gpu
+kernels: $(INSTALLED)  ## The Triton kernels: on a GPU if there is one, and otherwise under Triton's interpreter.
+	$(BIN)/pytest tests/kernels
 
-gpu: $(INSTALLED)  ## The CUDA tests and benchmarks.
+rehearsal: $(INSTALLED)  ## Builds the GPU bundle, and runs it on the CPU where only torch and numpy are installed.
+	$(BIN)/pytest tests/bundle
+
+gpu: $(INSTALLED)  ## Checks and measures this machine's GPU, with the engines for GPUs too.
 	$(BIN)/pip uninstall --yes onnxruntime  # Its build for GPUs installs into the same folder.
 	$(BIN)/pip install --editable '.[tensorrt]'
-	$(BIN)/pytest tests/gpu
-	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/python -m benchmarks.gpu --output dist/gpu-results --deadline 1800
 	$(BIN)/python -m benchmarks.generation
+
+gpu-bundle: $(INSTALLED)  ## Writes dist/slicewise-gpu.tar.gz, which checks and measures a GPU offline.
+	$(BIN)/python -m bundle.build
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only
@@ -54,7 +60,7 @@ crds: $(INSTALLED)  ## After changing the types in operator/slicewise/api.
 images:
 	docker build -f operator/Dockerfile -t slicewise-operator:$(VERSION) .
 	docker build -f model_server/Dockerfile -t slicewise-server:$(VERSION) \
-		--build-arg 'TORCH=$(TORCH)' --build-arg 'EXTRAS=$(EXTRAS)' .
+		--build-arg 'TORCH=$(TORCH)' --build-arg 'TORCH_INDEX=$(TORCH_INDEX)' --build-arg 'EXTRAS=$(EXTRAS)' .
 
 kind: images  ## Needs Docker, kind and Helm.
 	kind get clusters | grep -qx slicewise || kind create cluster --config kind-config.yaml
