@@ -77,6 +77,11 @@ spec:
                     - embedding
                     - reranking
                     - image-classification
+                    - text2text-generation
+                    - question-answering
+                    - image-embedding
+                    - audio-embedding
+                    - tabular
                     - tensor
                     - pipeline
                     - audio-classification
@@ -647,6 +652,11 @@ spec:
                               - embedding
                               - reranking
                               - image-classification
+                              - text2text-generation
+                              - question-answering
+                              - image-embedding
+                              - audio-embedding
+                              - tabular
                               - tensor
                               - pipeline
                               - audio-classification

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -62,6 +62,8 @@ class Answer:
     """The request's size as the model saw it; for text, its tokens."""
     is_cacheable: bool = True
     usage: Usage = field(default_factory=Usage)
+    truncated_rows: Sequence[int] = ()
+    """The rows of the request that were cut to fit the model."""
 
 
 class Model:
@@ -159,6 +161,7 @@ class Model:
             raise BadRequestError(f"input {next(iter(inputs))!r} may have {task.max_request_rows} rows, not {rows}")
         if self._generator:
             return await self._generate(inputs, parameters)
+        parameters = task.read_parameters(parameters)
         self._admission.enter(rows, self._batcher.seconds_per_row, entered, timeout_seconds)
         try:
             answer = await self._compute(inputs, parameters, self._ceilings.rows, watcher)
@@ -227,7 +230,9 @@ class Model:
         usage.alone += aside.seconds
         usage.work = max(usage.work, aside.seconds / task.prepare_threads)
         self.metrics.finish.observe(monotonic() - started)
-        return Answer(outputs, sum([piece.length for piece in pieces]), task.is_cacheable(parameters), usage)
+        size = sum([piece.length for piece in pieces])
+        truncated_rows = [row for row, piece in enumerate(pieces) if piece.is_truncated]
+        return Answer(outputs, size, task.is_cacheable(parameters), usage, truncated_rows)
 
     async def _start(self) -> None:
         try:

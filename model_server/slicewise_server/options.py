@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import msgspec
 from msgspec import Meta
 
-from slicewise_server.errors import OptionError
+from slicewise_server import parameters
 
 _Penalty = Annotated[float, Meta(ge=-2, le=2)]
 _Share = Annotated[float, Meta(ge=0, le=1)]
@@ -18,14 +18,12 @@ _OFF: dict[str, tuple[object, ...]] = {
     "echo": (False,),
     "logprobs": (False,),
     "top_logprobs": (0,),
-    "store": (False,),
     "tools": ([],),
     "tool_choice": ("none", "auto"),
     "parallel_tool_calls": (False, True),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
 }
-_WITHOUT_EFFECT = ("user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier")
 
 
 class Options(msgspec.Struct, frozen=True):
@@ -58,21 +56,13 @@ class Options(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         """Raises OptionError. Nothing is accepted and then ignored, but what could not change an answer."""
-        wanted = {name: value for name, value in given.items() if value is not None and name not in _WITHOUT_EFFECT}
         wanted = {
             name: value
-            for name, value in wanted.items()
+            for name, value in parameters.effective(given).items()
             if not any(value == off and type(value) is type(off) for off in _OFF.get(name, ()))
         }
         if "max_completion_tokens" in wanted:
             wanted["max_tokens"] = wanted.pop("max_completion_tokens")
         if isinstance(wanted.get("stop"), str):
             wanted["stop"] = [wanted["stop"]]
-        for name, value in wanted.items():
-            if name not in cls.__struct_fields__:
-                raise OptionError(name, "is not supported")
-            try:
-                msgspec.convert({name: value}, cls, str_keys=True)
-            except msgspec.ValidationError as error:
-                raise OptionError(name, f"is wrong: {str(error).partition(' - at ')[0]}") from None
-        return msgspec.convert(wanted, cls, str_keys=True)
+        return parameters.parse(cls, wanted)

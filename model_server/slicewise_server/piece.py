@@ -14,3 +14,5 @@ class Piece:
     """Only pieces of one group can share a batch."""
     length: int = 1
     """The size of a row, such as its tokens. A batch is padded to its longest."""
+    is_truncated: bool = False
+    """Whether its input was cut to fit the model. Such a piece is one whole row of its request."""

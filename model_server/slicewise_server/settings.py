@@ -54,6 +54,11 @@ class TaskName(StrEnum):
     RERANKING = "reranking"
     IMAGE_CLASSIFICATION = "image-classification"
     TEXT_GENERATION = "text-generation"
+    TEXT2TEXT_GENERATION = "text2text-generation"
+    QUESTION_ANSWERING = "question-answering"
+    IMAGE_EMBEDDING = "image-embedding"
+    AUDIO_EMBEDDING = "audio-embedding"
+    TABULAR = "tabular"
     TENSOR = "tensor"
     PIPELINE = "pipeline"
 

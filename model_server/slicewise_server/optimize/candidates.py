@@ -15,7 +15,7 @@ from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import LoadError
 from slicewise_server.optimize import OptimizeError, folders
 from slicewise_server.settings import EngineName, Precision, Settings, TaskName
-from slicewise_server.tasks import loading
+from slicewise_server.tasks import detection, loading
 from slicewise_server.tasks.task import Task
 from slicewise_server.tensors import Tensors
 
@@ -38,7 +38,7 @@ class Candidate:
     @classmethod
     def load(cls, path: Path, settings: Settings, form: Form | None = None, samples: Sequence[Tensors] = ()) -> Self:
         """Without a form, as `serve` would by default."""
-        if (name := loading.task_name(path, settings)) not in _TASKS:
+        if (name := detection.task_name(path, settings)) not in _TASKS:
             raise OptimizeError(f"optimize works on {', '.join(sorted(_TASKS))}; this model's task is {name}")
         settings = loading.settled(path, replace(settings, **form._asdict()) if form else settings)
         engine = Engine.create(settings)

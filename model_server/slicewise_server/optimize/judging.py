@@ -30,7 +30,7 @@ def batches(task: Task, rows: Sequence[Row], size: int) -> list[Batch]:
     pieces = []
     for row in rows:
         try:
-            pieces += task.prepare(row.inputs, {}, 1)[:1]
+            pieces += task.prepare(row.inputs, task.read_parameters({}), 1)[:1]
         except BadRequestError as error:
             raise OptimizeError(f"line {row.line}: {error}") from None
     size, found = min(size, task.max_batch_rows or size), list[Batch]()

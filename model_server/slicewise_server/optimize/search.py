@@ -22,7 +22,7 @@ from slicewise_server.optimize.progress import Progress
 from slicewise_server.record import Finding, Record
 from slicewise_server.settings import EngineName, Precision, Settings
 from slicewise_server.storage.fingerprint import fingerprint
-from slicewise_server.tasks import loading
+from slicewise_server.tasks import detection
 from slicewise_server.tasks.pretrained import Pretrained
 from slicewise_server.tensors import Tensors
 
@@ -211,7 +211,7 @@ class _Search:
         return Record(
             source=job.settings.shown_uri,
             source_version=self._weights.version or fingerprint(self._weights.path),
-            task=loading.task_name(self._weights.path, job.settings),
+            task=detection.task_name(self._weights.path, job.settings),
             device=self._original.device.type,
             hardware=candidates.hardware(self._original.device),
             libraries=dict(_versions()),

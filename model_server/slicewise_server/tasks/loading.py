@@ -1,18 +1,18 @@
-"""Reading the task from a model's files, and building it."""
+"""Building a model's task."""
 
-import json
 import logging
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from slicewise_server import record
 from slicewise_server.engines import unloading
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import DeviceLostError, LoadError, UnsuitedError
 from slicewise_server.settings import EngineName, Settings, TaskName
+from slicewise_server.tasks.detection import task_name
 from slicewise_server.tasks.handler import Handler
 from slicewise_server.tasks.pretrained import Pretrained, has_weights, ready_graph
 from slicewise_server.tasks.task import Task
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _GRAPH_SUFFIXES = (".pt2", ".pt", ".pth", ".ts")
-_ALIASES = {"feature-extraction": TaskName.EMBEDDING, "text-ranking": TaskName.RERANKING}
 
 
 def load_task(
@@ -86,38 +85,6 @@ def settled(path: Path, settings: Settings) -> Settings:
             raise LoadError(f"{settings.shown_uri} is in ONNX, which the engine torch does not run; use onnxruntime")
         return replace(settings, engine=settings.engine or EngineName.ONNXRUNTIME)
     return settings
-
-
-def task_name(path: Path, settings: Settings) -> str:
-    return _ALIASES.get(settings.task or "", settings.task) or detect(path)
-
-
-def detect(path: Path) -> TaskName:
-    config = _config(path)
-    architecture = "".join((config.get("architectures") or [])[:1])
-    if architecture.endswith("ForSequenceClassification"):
-        gives_one_score = len(config.get("id2label", "two")) == 1 and config.get("problem_type") != "regression"
-        return TaskName.RERANKING if gives_one_score else TaskName.TEXT_CLASSIFICATION
-    if (path / "modules.json").exists():
-        return TaskName.EMBEDDING
-    if "model_type" not in config and not architecture:
-        return TaskName.TENSOR
-    if architecture.endswith(("ForCausalLM", "GPT2LMHeadModel")):
-        return TaskName.TEXT_GENERATION
-    if architecture.endswith("ForTokenClassification"):
-        return TaskName.TOKEN_CLASSIFICATION
-    if "ForImageClassification" in architecture:
-        return TaskName.IMAGE_CLASSIFICATION
-    is_bare = architecture.endswith("Model") and not architecture.endswith("HeadModel")
-    return TaskName.EMBEDDING if is_bare and not any(path.glob("*processor_config.json")) else TaskName.PIPELINE
-
-
-def _config(folder: Path) -> dict[str, Any]:
-    file = folder / "config.json"
-    try:
-        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
-    except (ValueError, TypeError) as error:
-        raise LoadError(f"{file} is not a JSON object: {error}") from error
 
 
 def graph_file(path: Path) -> Path:

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from transformers.pipelines import SUPPORTED_TASKS, TASK_ALIASES
 from slicewise_server import limits, tensors
 from slicewise_server.engines.index_guard import IndexGuard
 from slicewise_server.errors import BadRequestError, LoadError, RequestError
+from slicewise_server.parameters import effective
 from slicewise_server.piece import Piece
 from slicewise_server.settings import TaskName
 from slicewise_server.tasks import media
@@ -83,12 +84,16 @@ class Pipeline(Task):
         if self._kind == "audio" and "zero-shot" not in self._pipeline.task:
             yield [Piece((np.zeros(self._rate or 1, np.float32), {}))]
 
+    def read_parameters(self, given: Mapping[str, Any]) -> Parameters:
+        wanted = effective(given)
+        for name, value in wanted.items():
+            _check_parameter(name, value if isinstance(value, list) else [value])
+        return wanted
+
     def is_cacheable(self, parameters: Parameters) -> bool:
         return not self._sampling.is_possible(parameters)
 
     def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
-        for name, value in parameters.items():
-            _check_parameter(name, value if isinstance(value, list) else [value])
         if self._kind == "text":
             return [Piece((text, parameters)) for text in tensors.texts(inputs, "text")]
         # Media are decoded only when their turn comes, since they are far larger then.

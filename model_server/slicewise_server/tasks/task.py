@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from slicewise_server import limits, tensors
+import msgspec
+
+from slicewise_server import limits, parameters, tensors
 from slicewise_server.piece import Piece
 from slicewise_server.tensors import Tensors, TensorSpec
 
@@ -18,6 +20,11 @@ class Interface:
     outputs: Sequence[TensorSpec] = ()
     max_request_rows = limits.MAX_ROWS
     max_batch_rows: int | None = None
+    declared_parameters: type[msgspec.Struct] = parameters.NoParameters
+
+    def read_parameters(self, given: Mapping[str, Any]) -> Parameters:
+        """Every declared parameter, with its default if the request has none. Any other raises OptionError."""
+        return msgspec.structs.asdict(parameters.parse(self.declared_parameters, given))
 
     def check(self, inputs: Tensors) -> int:
         """Refuses what is plainly wrong, before any work is spent on it. Returns the number of rows."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice
 from typing import Any
 
+import msgspec
 import numpy as np
 from transformers import AutoTokenizer
 
@@ -27,10 +28,16 @@ _TYPICAL_TOKENS = 128
 _FEWEST_TOKENS = 4
 
 
+class TextParameters(msgspec.Struct, frozen=True):
+    truncate: bool = True
+    """If false, a text that is too long is refused and not cut."""
+
+
 class TextTask(Task):
     """Each row is a piece. Clients that tokenise for themselves may send `input_ids` in place of `text`."""
 
     inputs: Sequence[TensorSpec] = (TensorSpec("text", "BYTES", [-1]),)
+    declared_parameters: type[msgspec.Struct] = TextParameters
     takes_token_ids = True
 
     def __init__(self, source: Pretrained, model: Any, max_tokens: int | None = None) -> None:
@@ -132,9 +139,7 @@ class TextTask(Task):
         return tensors.join(results)
 
     def _tokenised(self, parameters: Parameters, *columns: list[str], **options: Any) -> list[Piece]:
-        may_truncate = parameters.get("truncate", True)
-        if not isinstance(may_truncate, bool):
-            raise BadRequestError("the parameter 'truncate' must be true or false")
+        may_truncate = parameters["truncate"]
         cut = ([text[: self._max_tokens * _CHARACTERS_PER_TOKEN] for text in column] for column in columns)
         # One token over the limit is enough to know that a text is too long.
         encoded = self._tokenizer(*cut, truncation=True, max_length=self._max_tokens + (not may_truncate), **options)

@@ -24,6 +24,11 @@ Task = Literal[
     "embedding",
     "reranking",
     "image-classification",
+    "text2text-generation",
+    "question-answering",
+    "image-embedding",
+    "audio-embedding",
+    "tabular",
     "tensor",
     "pipeline",
     # transformers' own names, for a model whose pipeline cannot be read from its files.
