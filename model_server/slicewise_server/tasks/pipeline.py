@@ -15,7 +15,7 @@ from transformers.pipelines import SUPPORTED_TASKS, TASK_ALIASES
 from slicewise_server import limits, tensors
 from slicewise_server.engines.index_guard import IndexGuard
 from slicewise_server.errors import BadRequestError, LoadError, RequestError
-from slicewise_server.parameters import effective
+from slicewise_server.parameters import undeclared
 from slicewise_server.piece import Piece
 from slicewise_server.settings import TaskName
 from slicewise_server.tasks import media
@@ -85,7 +85,7 @@ class Pipeline(Task):
             yield [Piece((np.zeros(self._rate or 1, np.float32), {}))]
 
     def read_parameters(self, given: Mapping[str, Any]) -> Parameters:
-        wanted = effective(given)
+        wanted = undeclared(given)
         for name, value in wanted.items():
             _check_parameter(name, value if isinstance(value, list) else [value])
         return wanted
