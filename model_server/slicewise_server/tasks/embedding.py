@@ -1,8 +1,9 @@
 """Text embeddings, as sentence-transformers' `encode` gives them."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding
 
@@ -11,11 +12,20 @@ from slicewise_server.tasks import networks, probes
 from slicewise_server.tasks.pretrained import Pretrained
 from slicewise_server.tasks.sentence_modules import SentenceHead, read_json
 from slicewise_server.tasks.task import Parameters
-from slicewise_server.tasks.text import TextTask
+from slicewise_server.tasks.text import TextParameters, TextTask
 from slicewise_server.tensors import TensorSpec
 
 
+class EmbeddingParameters(TextParameters, frozen=True):
+    prompt_name: str | None = None
+    prompt: str | None = None
+    normalize: bool | None = None
+    dimensions: Annotated[int, msgspec.Meta(ge=1)] | None = None
+
+
 class Embedding(TextTask):
+    declared_parameters = EmbeddingParameters
+
     def __init__(self, source: Pretrained) -> None:
         self._head = SentenceHead(source.folder, allow_pickle=source.settings.allow_pickle).to(source.engine.device)
         general = read_json(source.folder / "config_sentence_transformers.json")
