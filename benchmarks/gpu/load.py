@@ -93,8 +93,9 @@ async def _require_success(response: aiohttp.ClientResponse) -> None:
 
 def _run(url: str, clients: Sequence[Client]) -> Load:
     count = min(_PROCESSES, len(clients))
-    # Forked processes start within milliseconds of each other.
-    with ProcessPoolExecutor(count, get_context("fork")) as pool:
+    context = get_context("fork")
+    # The processes wait for each other, so that all clients start together.
+    with ProcessPoolExecutor(count, context, initializer=context.Barrier(count).wait) as pool:
         parts = list(pool.map(partial(_run_in_process, url), [clients[first::count] for first in range(count)]))
     return Load([trace for part in parts for trace in part.traces], max(part.client_busy for part in parts))
 

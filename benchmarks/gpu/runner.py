@@ -17,8 +17,8 @@ from benchmarks.gpu import results
 from benchmarks.gpu.options import Card, Options
 from benchmarks.gpu.results import Outcome, Row
 from benchmarks.gpu.steps import Step
+from tests.support.paths import ROOT
 
-_ROOT = Path(__file__).parents[2]
 _ENVIRONMENT = {
     "PYTHONUNBUFFERED": "1",
     "HF_HUB_OFFLINE": "1",
@@ -78,8 +78,6 @@ class Runner:
         options.rows_file.unlink(missing_ok=True)
         junit.unlink(missing_ok=True)
         command = [sys.executable, "-m", step.module, *step.arguments]
-        if options.is_rehearsal:
-            command += step.rehearsal_arguments
         if step.module == "pytest":
             command.append(f"--junitxml={junit}")
 
@@ -103,7 +101,7 @@ class Runner:
         with log.open("wb") as file:
             process = subprocess.Popen(
                 command,
-                cwd=_ROOT,
+                cwd=ROOT,
                 env=os.environ | _ENVIRONMENT | options.environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=file,

@@ -78,7 +78,7 @@ def test_a_language_models_token_or_position_out_of_range_is_refused_and_the_ser
     with serve(tiny_language_model(tmp_path, "gpt2", max_position_embeddings=64), SMALL_CACHE) as server:
         for fields in ({"prompt": [256]}, {"prompt": [7] * 65}, {"prompt": [7], "logit_bias": {"256": 1}}):
             assert server.post(COMPLETIONS, {"model": "model", **fields}).status == 400
-        assert all(complete(server, [7] * 48, max_tokens=16))
+        assert all(complete(server, [7] * 48, max_tokens=16, seed=1))
 
 
 @needs_cuda

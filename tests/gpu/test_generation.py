@@ -36,7 +36,7 @@ def test_seeded_sampling_is_the_same_alone_and_in_a_batch(serve, tmp_path):
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_a_language_model_keeps_its_fast_paths_in_a_lower_precision(serve, tmp_path, precision):
     with serve(tiny_language_model(tmp_path), SMALL_CACHE, f"--precision={precision}") as server:
-        assert all(complete(server, PROMPTS))
+        assert all(complete(server, PROMPTS, seed=1))
         state = server.state()
     assert state["fallbacks"] == {}
     assert {"paged-attention", "cuda-graphs"} <= set(state["fast_paths"])
