@@ -60,6 +60,7 @@ class _Job:
     seed: bytes
     transcript: "Transcript"
     options: Options
+    end_tokens: set[int]
     tally: Tally
     news: asyncio.Queue[Delta | RequestError]
     counts_its_prompt: bool
@@ -86,22 +87,26 @@ class Generator:
         metrics.queued_rows = lambda: len(self._scheduler.waiting)
         metrics.cache_blocks = lambda: {"free": self._scheduler.blocks.free, "total": task.capacity.blocks}
 
-    async def generate(self, prompts: Sequence[list[int]], options: Options, tally: Tally) -> AsyncGenerator[Delta]:
-        """The choices of the first prompt are numbered first. Closing it frees their places before the next step."""
+    async def generate(
+        self, prompts: Sequence[list[int]], options: Options, tally: Tally, default_max_tokens: int | None = None
+    ) -> AsyncGenerator[Delta]:
+        """The choices of the first prompt are numbered first. Closing it frees their places before the next step.
+
+        `default_max_tokens` holds if neither the request nor the model names a length.
+        """
         if self._jobs and len(self._scheduler.waiting) + len(prompts) * options.n > limits.MAX_WAITING_SEQUENCES:
             raise UnavailableError("too many requests are waiting to be generated")
-        self.task.check_options(options)
+        ends = self.task.end_tokens(options)
         news = asyncio.Queue[Delta | RequestError]()
         jobs: dict[continuous.Sequence, _Job] = {}
         for prompt in prompts:
-            room = self.task.context - len(prompt)
-            if not prompt or room < (options.max_tokens or 1):
-                raise ContextError(len(prompt), options.max_tokens, self.task.context)
+            max_tokens = self._max_tokens(prompt, options, default_max_tokens)
             tally.prompt_tokens += len(prompt)
             for number in range(options.n):
-                sequence = continuous.Sequence(prompt, options.max_tokens or room)
+                sequence = continuous.Sequence(prompt, max_tokens)
                 transcript = self.task.transcript(prompt, options)
-                jobs[sequence] = _Job(len(jobs), options.seed_of(number), transcript, options, tally, news, number == 0)
+                seed = options.seed_of(number)
+                jobs[sequence] = _Job(len(jobs), seed, transcript, options, ends, tally, news, number == 0)
         self._jobs |= jobs
         self._scheduler.waiting += jobs
         self._arrival.set()
@@ -115,6 +120,14 @@ class Generator:
         finally:
             for sequence in jobs:
                 self._end(sequence)
+
+    def _max_tokens(self, prompt: list[int], options: Options, default: int | None) -> int:
+        room = self.task.context - len(prompt)
+        if not prompt or room < (options.max_tokens or 1):
+            raise ContextError(len(prompt), options.max_tokens, self.task.context)
+        if options.max_tokens:
+            return options.max_tokens
+        return min(max(self.task.default_max_tokens(prompt) or default or room, options.min_tokens), room)
 
     async def serve(self) -> None:
         """Runs until cancelled, or until a device is lost.
@@ -150,7 +163,9 @@ class Generator:
 
     def _draw(self, sequence: continuous.Sequence) -> Draw:
         job = self._jobs[sequence]
-        return Draw(job.options, job.seed, sequence.tokens, sequence.prompt_length)
+        is_too_short = len(sequence.tokens) - sequence.prompt_length < job.options.min_tokens
+        banned = job.end_tokens if is_too_short else ()
+        return Draw(job.options, job.seed, sequence.tokens, sequence.prompt_length, sequence.max_length, banned)
 
     async def _collect(self, launched: _Launched) -> None:
         try:
@@ -192,7 +207,7 @@ class Generator:
         tally.first_token_seconds = tally.first_token_seconds or tally.usage.alone
         tally.reused_tokens += (sequence.reused or 0) * job.counts_its_prompt
         job.counts_its_prompt = False
-        is_end = token in self.task.ends and not job.options.ignore_eos
+        is_end = token in job.end_tokens
         is_full = sequence.known == sequence.max_length
         text = job.transcript.add(None if is_end else token, is_last=is_end or is_full)
         is_stopped = is_end or job.transcript.has_stopped

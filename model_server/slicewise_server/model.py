@@ -24,7 +24,6 @@ from slicewise_server.errors import (
 )
 from slicewise_server.generator import Generator, Tally
 from slicewise_server.metrics import Metrics
-from slicewise_server.options import Options
 from slicewise_server.scheduling.admission import Admission
 from slicewise_server.scheduling.batcher import Batcher, Watcher
 from slicewise_server.scheduling.overlap import OverlappedPlacement
@@ -182,7 +181,9 @@ class Model:
         return answer
 
     async def _generate(self, inputs: Tensors, parameters: Parameters) -> Answer:
-        generator, options, tally = self.generator, Options.of(parameters), Tally()
+        generator = self.generator
+        options = generator.task.read_options(parameters)
+        tally = Tally()
         prompts = await self.aside(lambda: list(map(generator.task.encode, tensors.texts(inputs, "text"))))
         texts = [""] * (len(prompts) * options.n)
         async for delta in generator.generate(prompts, options, tally):

@@ -1,4 +1,4 @@
-"""How a caller wants text to be generated. The names and defaults are OpenAI's, with a few that other servers share."""
+"""How a caller wants text to be generated. The names are OpenAI's, with a few that other servers share."""
 
 import secrets
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from slicewise_server import parameters
 
 _Penalty = Annotated[float, Meta(ge=-2, le=2)]
 _Share = Annotated[float, Meta(ge=0, le=1)]
-_Stop = Annotated[str, Meta(min_length=1, max_length=1000)]
+_Stop = Annotated[str, Meta(max_length=1000)]
 # Clients send these with the value that means "off".
 _OFF: dict[str, tuple[object, ...]] = {
     "best_of": (1,),
@@ -23,11 +23,23 @@ _OFF: dict[str, tuple[object, ...]] = {
     "parallel_tool_calls": (False, True),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
+    "functions": ([],),
+    "function_call": ("none", "auto"),
+    "suffix": ("",),
+    "verbosity": ("medium",),
+    "length_penalty": (1, 1.0),
+    "num_beams": (1,),
 }
+# Both only make a reply come sooner.
+_WITHOUT_EFFECT = ("prediction", "prompt_cache_retention")
+_ALIASES = {"max_completion_tokens": "max_tokens", "max_new_tokens": "max_tokens", "min_new_tokens": "min_tokens"}
+_ASK_FOR_SAMPLING = {"temperature", "top_p", "top_k", "min_p"}
 
 
 class Options(msgspec.Struct, frozen=True):
     max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    min_tokens: Annotated[int, Meta(ge=0)] = 0
+    do_sample: bool = True
     temperature: Annotated[float, Meta(ge=0, le=2)] = 1
     top_p: _Share = 1
     top_k: Annotated[int, Meta(ge=-1)] = 0
@@ -38,12 +50,18 @@ class Options(msgspec.Struct, frozen=True):
     logit_bias: dict[int, Annotated[float, Meta(ge=-100, le=100)]] = {}
     seed: int | None = None
     stop: Annotated[list[_Stop], Meta(max_length=16)] = []
+    stop_token_ids: Annotated[list[int], Meta(max_length=64)] = []
     n: Annotated[int, Meta(ge=1, le=16)] = 1
     ignore_eos: bool = False
+    skip_special_tokens: bool = True
 
     @property
     def is_greedy(self) -> bool:
-        return self.temperature < 1e-4
+        return not self.do_sample or self.temperature < 1e-4
+
+    @property
+    def truncates(self) -> bool:
+        return not self.is_greedy and (self.top_k > 0 or self.top_p < 1)
 
     @property
     def has_penalties(self) -> bool:
@@ -54,15 +72,27 @@ class Options(msgspec.Struct, frozen=True):
         return secrets.token_bytes(16) if self.seed is None else b"%d/%d" % (self.seed % 2**64, choice)
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
+    def of(cls, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Self:
         """Raises OptionError. Nothing is accepted and then ignored, but what could not change an answer."""
-        wanted = {
-            name: value
-            for name, value in parameters.effective(given).items()
-            if not any(value == off and type(value) is type(off) for off in _OFF.get(name, ()))
-        }
-        if "max_completion_tokens" in wanted:
-            wanted["max_tokens"] = wanted.pop("max_completion_tokens")
-        if isinstance(wanted.get("stop"), str):
-            wanted["stop"] = [wanted["stop"]]
-        return parameters.parse(cls, wanted)
+        wanted = {name: value for name, value in parameters.effective(given).items() if not _is_off(name, value)}
+        for alias, name in _ALIASES.items():
+            if alias in wanted:
+                wanted[name] = wanted.pop(alias)
+        stops = [wanted["stop"]] if isinstance(wanted.get("stop"), str) else wanted.get("stop", [])
+        wanted["stop"] = [stop for stop in stops if stop != ""] if isinstance(stops, list) else stops
+        if wanted.keys() & _ASK_FOR_SAMPLING:
+            wanted.setdefault("do_sample", True)
+        return parameters.parse(cls, {**defaults, **wanted})
+
+
+class TemplateOptions(msgspec.Struct, frozen=True):
+    """The fields of a chat request that are for the model's chat template."""
+
+    chat_template_kwargs: dict[str, Any] = {}
+    reasoning_effort: str | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool = False
+
+
+def _is_off(name: str, value: object) -> bool:
+    return name in _WITHOUT_EFFECT or any(value == off and type(value) is type(off) for off in _OFF.get(name, ()))

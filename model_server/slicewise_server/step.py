@@ -1,6 +1,6 @@
 """What the scheduler of generated text gives the model to compute."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from slicewise_server.options import Options
@@ -31,3 +31,6 @@ class Draw(NamedTuple):
     tokens: Sequence[int]
     """The prompt, and then what has been generated. The last may be pending."""
     prompt_length: int
+    max_length: int = 0
+    """Only a model's own logits processors read it."""
+    banned: Collection[int] = ()

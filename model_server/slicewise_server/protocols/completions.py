@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from slicewise_server import limits
+from slicewise_server import limits, parameters
 from slicewise_server.errors import OptionError, RequestError
 from slicewise_server.generator import Delta, Tally
 from slicewise_server.model import Model
-from slicewise_server.options import Options
-from slicewise_server.protocols import openai, wire
+from slicewise_server.options import TemplateOptions
+from slicewise_server.protocols import chat, openai, wire
 from slicewise_server.protocols.exchange import accounted, timing
 from slicewise_server.protocols.http.messages import NO_STORE_LINE, Request, Response, timing_line
 
 if TYPE_CHECKING:
     from slicewise_server.protocols.tracing import Tracing
 
-_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _COMPLETION_TOKENS = 16  # As OpenAI has it. A chat may fill the context.
+# Obfuscation pads events against eavesdroppers, and changes nothing that a client reads.
+_STREAM_OPTIONS = {"include_usage", "include_obfuscation"}
 
 
 class Completion:
@@ -64,25 +65,25 @@ class Completion:
             model.require(name)
             generator, given = model.generator, message.pop("messages" if self._is_chat else "prompt", None)
             self._read_streaming(message.pop("stream", None), message.pop("stream_options", None))
-            if not self._is_chat and message.get("max_tokens") is None:
-                message["max_tokens"] = _COMPLETION_TOKENS
-            options, task = Options.of(message), generator.task
+            task = generator.task
+            if self._is_chat:
+                fields = {name: message.pop(name, None) for name in TemplateOptions.__struct_fields__}
+                jobs = [partial(task.encode_chat, chat.read(given), parameters.parse(TemplateOptions, fields))]
+            else:
+                jobs = [partial(task.encode, each) for each in _prompts(given)]
+            options = task.read_options(message)
             self._is_greedy = options.is_greedy
-            jobs = (
-                [partial(task.encode_chat, _messages(given))]
-                if self._is_chat
-                else [partial(task.encode, each) for each in _prompts(given)]
-            )
             prompts = [await model.aside(job) for job in jobs]
-            async with aclosing(generator.generate(prompts, options, self._tally)) as deltas:
+            default_max_tokens = None if self._is_chat else _COMPLETION_TOKENS
+            async with aclosing(generator.generate(prompts, options, self._tally, default_max_tokens)) as deltas:
                 async for delta in deltas:
                     yield delta
 
     def _read_streaming(self, stream: object, options: object) -> None:
         if stream is not None and type(stream) is not bool:
             raise OptionError("stream", "must be true or false")
-        if options is not None and (not isinstance(options, dict) or options.keys() - {"include_usage"}):
-            raise OptionError("stream_options", "may have only include_usage")
+        if options is not None and (not isinstance(options, dict) or options.keys() - _STREAM_OPTIONS):
+            raise OptionError("stream_options", "may have only include_usage and include_obfuscation")
         self._is_streamed, self._wants_usage = bool(stream), bool(options and options.get("include_usage"))
 
     async def _events(self, first: Delta, deltas: AsyncGenerator[Delta]) -> AsyncGenerator[bytes]:
@@ -103,8 +104,8 @@ class Completion:
         return timing_line(timing(self._tally.first_token_seconds or 0, self._tally.usage.work))
 
     def _envelope(self, choices: list[dict[str, Any]]) -> dict[str, Any]:
-        chat = "chat.completion.chunk" if self._is_streamed else "chat.completion"
-        kind = chat if self._is_chat else "text_completion"
+        chat_kind = "chat.completion.chunk" if self._is_streamed else "chat.completion"
+        kind = chat_kind if self._is_chat else "text_completion"
         return {"id": self._id, "object": kind, "created": self._created, "model": self._model.name, "choices": choices}
 
     def _choice(self, delta: Delta, *, is_first: bool) -> dict[str, Any]:
@@ -129,24 +130,3 @@ def _prompts(given: Any) -> list[Any]:
             "prompt", f"must be a text or a list of token ids, or a list of 1 to {limits.MAX_PROMPTS} of either"
         )
     return prompts
-
-
-def _messages(given: Any) -> list[dict[str, str]]:
-    if type(given) is not list or not given:
-        raise OptionError("messages", "must be a list of at least one message")
-    found = []
-    for place, message in enumerate(given):
-        if type(message) is not dict or type(role := message.get("role")) is not str or role not in _ROLES:
-            raise OptionError(f"messages[{place}].role", f"must be one of {', '.join(_ROLES)}")
-        if message.get("tool_calls"):
-            raise OptionError(f"messages[{place}].tool_calls", "is not supported")
-        content = message.get("content")
-        parts = (
-            [each.get("text") if type(each) is dict else None for each in content]
-            if type(content) is list
-            else [content]
-        )
-        if not all(type(each) is str for each in parts):
-            raise OptionError(f"messages[{place}].content", "must be text; other kinds are not supported")
-        found.append({"role": _ROLES[role], "content": "\n".join(map(str, parts))})
-    return found

@@ -1,22 +1,23 @@
 """A language model: its tokenizer and chat template, and its steps, on one device or several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jinja2
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from slicewise_server import limits
 from slicewise_server.engines import faults, ranks
+from slicewise_server.engines.generation import generation_config
 from slicewise_server.engines.generation.capacity import Capacity
 from slicewise_server.engines.generation.launcher import Collect, Launcher
 from slicewise_server.engines.generation.model_runner import ModelRunner
 from slicewise_server.errors import BadRequestError, DeviceLostError, OptionError, one_line
-from slicewise_server.options import Options
+from slicewise_server.options import Options, TemplateOptions
 from slicewise_server.step import BLOCK_TOKENS, Chunk, Draw
+from slicewise_server.tasks import chat_template
 from slicewise_server.tasks.pretrained import Pretrained
 from slicewise_server.tasks.task import Interface
 from slicewise_server.tasks.transcript import Transcript
@@ -42,6 +43,7 @@ class TextGeneration(Interface):
     inputs = (TensorSpec("text", "BYTES", [-1]),)
     outputs = (TensorSpec("text", "BYTES", [-1]),)
     max_request_rows = limits.MAX_PROMPTS
+    declared_parameters = Options
 
     def __init__(self, source: Pretrained, lost: Callable[[DeviceLostError], None]) -> None:
         settings = source.settings
@@ -57,15 +59,17 @@ class TextGeneration(Interface):
         self.capacity: Capacity = self._runner.start(settings)
         self._vocabulary = range(self._runner.vocabulary)
         self.context = min(self._runner.context, self.capacity.blocks * BLOCK_TOKENS)
-        ends = self._runner.generation_config.eos_token_id
-        self.ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id}
+        ends = _as_list(self._runner.generation_config.eos_token_id)
+        self._ends = {end for end in (*ends, self._tokenizer.eos_token_id) if end in self._vocabulary}
+        added = self._tokenizer.added_tokens_decoder
+        self._special_tokens: dict[int, str] = {token: each.content for token, each in added.items() if each.special}
 
         is_on_gpu = self._engine.device.type == "cuda"
         self.chunk_tokens = _GPU_CHUNK_TOKENS if is_on_gpu else _CPU_CHUNK_TOKENS
         # A single process on the CPU may be slow, but it waits for nothing that could hang.
         self.step_timeout = limits.STEP_SECONDS if is_on_gpu or self._followers else None
         forward = self._step_on_every_rank if self._followers else self._runner.step
-        self._launcher = Launcher(forward, self._runner.vocabulary, self._engine.device)
+        self._launcher = Launcher(forward, self._runner.sampler(), self._runner.vocabulary, self._engine.device)
         # The other ranks learn each token from the host, so no step can start before the last one's are known.
         self.overlaps = not self._followers and self._launcher.verify_overlap(self._engine.fast_paths)
 
@@ -75,25 +79,45 @@ class TextGeneration(Interface):
             return prompt
         return self._tokenised(prompt, add_special_tokens=True)
 
-    def encode_chat(self, messages: list[dict[str, str]]) -> list[int]:
-        if not self._tokenizer.chat_template:
-            raise BadRequestError("this model has no chat template; use /v1/completions")
-        try:
-            text = self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-        except jinja2.TemplateError as error:
-            raise OptionError("messages", f"do not suit the model's chat template: {error}") from None
-        return self._tokenised(text, add_special_tokens=False)
+    def encode_chat(self, messages: list[dict[str, str]], template: TemplateOptions) -> list[int]:
+        return self._tokenised(chat_template.render(self._tokenizer, messages, template), add_special_tokens=False)
 
-    def check_options(self, options: Options) -> None:
+    def read_options(self, given: Mapping[str, Any]) -> Options:
+        """What a request leaves out comes from the model's generation config."""
+        options = Options.of(given, self._runner.request_defaults)
         self._check_tokens("logit_bias", list(options.logit_bias))
+        self._check_tokens("stop_token_ids", options.stop_token_ids)
+        return options
+
+    def default_max_tokens(self, prompt: list[int]) -> int | None:
+        return generation_config.max_new_tokens(self._runner.generation_config, len(prompt))
+
+    def end_tokens(self, options: Options) -> set[int]:
+        return {*options.stop_token_ids, *(() if options.ignore_eos else self._ends)}
 
     def transcript(self, prompt: list[int], options: Options) -> Transcript:
+        kept_stops = _as_list(self._runner.generation_config.stop_strings)
+        decode = partial(self._decode, skip_special_tokens=False)
+        if not options.skip_special_tokens:
+            return Transcript(decode, prompt, options.stop, kept_stops=kept_stops)
+        stops = [*options.stop, *kept_stops]
+        named = {token: text for token, text in self._special_tokens.items() if any(text in stop for stop in stops)}
+        if not named:
+            return Transcript(self._decode, prompt, options.stop, kept_stops=kept_stops)
+        skipped = self._special_tokens.keys() - named.keys()
+        return Transcript(
+            lambda tokens: decode([token for token in tokens if token not in skipped]),
+            prompt,
+            options.stop,
+            hidden=list(named.values()),
+            kept_stops=kept_stops,
+        )
+
+    def _decode(self, tokens: list[int], *, skip_special_tokens: bool = True) -> str:
         tokenizer = self._tokenizer
         if tokenizer.is_fast:  # transformers' wrapper takes longer than the decoding, which is done for every token.
-            decode = partial(tokenizer.backend_tokenizer.decode, skip_special_tokens=True)
-        else:
-            decode = partial(tokenizer.decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return Transcript(decode, prompt, options.stop)
+            return str(tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens))
+        return str(tokenizer.decode(tokens, skip_special_tokens, clean_up_tokenization_spaces=False))
 
     def launch(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> Collect:
         """Starts a step. There is a draw for each chunk that wants logits."""
@@ -120,3 +144,8 @@ class TextGeneration(Interface):
     def _check_tokens(self, name: str, tokens: Sequence[int]) -> None:
         if not all(type(token) is int and token in self._vocabulary for token in tokens):
             raise OptionError(name, f"may have only token ids from 0 to {len(self._vocabulary) - 1}")
+
+
+def _as_list(value: Any) -> list[Any]:
+    """A generation config may give one value in place of a list."""
+    return value if isinstance(value, list) else [] if value is None else [value]

@@ -8,27 +8,63 @@ _CONTEXT_TOKENS = 4
 class Transcript:
     """It holds back half a character, and whatever may yet become a stop string."""
 
-    def __init__(self, decode: Callable[[list[int]], str], prompt: Sequence[int], stops: Sequence[str]) -> None:
+    def __init__(
+        self,
+        decode: Callable[[list[int]], str],
+        prompt: Sequence[int],
+        stops: Sequence[str],
+        *,
+        hidden: Sequence[str] = (),
+        kept_stops: Sequence[str] = (),
+    ) -> None:
+        """`hidden` are special tokens that `decode` spells out only so that a stop string can match them.
+
+        `kept_stops` are the model's own stop strings, which stay in the text as they do with transformers.
+        """
         self.has_stopped = False
-        self._decode, self._stops = decode, stops
+        self._decode = decode
+        self._stops = stops
+        self._hidden = hidden
+        self._kept_stops = kept_stops
         # A token's text can depend on those before it, as with a leading space.
-        self._known, self._new, self._held = list(prompt[-_CONTEXT_TOKENS:]), list[int](), ""
+        self._known = list(prompt[-_CONTEXT_TOKENS:])
+        self._new: list[int] = []
+        self._held = ""
+        self._recent = ""
 
     def add(self, token: int | None, *, is_last: bool) -> str:
+        text = self._decoded(token, is_last=is_last)
+        if self._kept_stops:
+            self._recent = self._recent[-max(map(len, self._kept_stops)) :] + text
+            self.has_stopped = any(stop in self._recent for stop in self._kept_stops)
+        if self._stops:
+            text = self._before_stops(text, is_last=is_last or self.has_stopped)
+        for special in self._hidden:
+            text = text.replace(special, "")
+        return text
+
+    def _decoded(self, token: int | None, *, is_last: bool) -> str:
         # Some tokenizers garble a whole run of bytes if it begins inside a character.
         while "\N{REPLACEMENT CHARACTER}" in (known_text := self._decode(self._known)):
             del self._known[0]
         self._new += [] if token is None else [token]
         text = self._decode(self._known + self._new)
-        if is_last or not text.endswith("\N{REPLACEMENT CHARACTER}"):
-            self._held += text[len(known_text) :]
-            self._known, self._new = (self._known + self._new)[-max(_CONTEXT_TOKENS, len(self._new)) :], []
-        if found := [place for stop in self._stops if (place := self._held.find(stop)) >= 0]:
+        if text.endswith("\N{REPLACEMENT CHARACTER}") and not is_last:
+            return ""
+        # Tokens without text, such as special ones, must not push out those that decide about a leading space.
+        if text != known_text:
+            self._known = (self._known + self._new)[-max(_CONTEXT_TOKENS, len(self._new)) :]
+            self._new = []
+        elif len(self._new) > _CONTEXT_TOKENS:
+            del self._new[-1]
+        return text[len(known_text) :]
+
+    def _before_stops(self, text: str, *, is_last: bool) -> str:
+        held = self._held + text
+        if found := [place for stop in self._stops if (place := held.find(stop)) >= 0]:
             self.has_stopped = True
-            return self._held[: min(found)]
-        starts = range(len(self._held)) if self._stops and not is_last else ()
-        safe = next(
-            (at for at in starts if any(stop.startswith(self._held[at:]) for stop in self._stops)), len(self._held)
-        )
-        told, self._held = self._held[:safe], self._held[safe:]
-        return told
+            return held[: min(found)]
+        starts = () if is_last else range(len(held))
+        safe = next((at for at in starts if any(stop.startswith(held[at:]) for stop in self._stops)), len(held))
+        self._held = held[safe:]
+        return held[:safe]

@@ -19,10 +19,10 @@ _PROBE_STEPS = 4
 
 
 class Launcher:
-    def __init__(self, forward: Forward, vocabulary: int, device: torch.device) -> None:
+    def __init__(self, forward: Forward, sampler: Sampler, vocabulary: int, device: torch.device) -> None:
         self._forward = forward
         self._vocabulary = vocabulary
-        self._sampler = Sampler(vocabulary, device)
+        self._sampler = sampler
         self._all_tokens = torch.arange(vocabulary, device=device)
         self._last_tokens = self._all_tokens[:0]
 

@@ -11,12 +11,13 @@ from torch import distributed
 
 from slicewise_server.engines import fast_paths
 from slicewise_server.engines.cpu import ThreadGovernor
-from slicewise_server.engines.generation import attention, capacity, norms, probes
+from slicewise_server.engines.generation import attention, capacity, generation_config, norms, probes
 from slicewise_server.engines.generation.attention import Attention, KVCache, Layer
 from slicewise_server.engines.generation.batch import Batch
 from slicewise_server.engines.generation.capacity import Capacity
 from slicewise_server.engines.generation.decode_graphs import DecodeGraphs
 from slicewise_server.engines.generation.plain_attention import PlainAttention
+from slicewise_server.engines.generation.sampler import Sampler
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import UnsuitedError
 from slicewise_server.settings import FastPath, Settings
@@ -43,6 +44,7 @@ class ModelRunner:
         if set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
             raise UnsuitedError(_HAS_OWN_STATE)
         self.generation_config = self._model.generation_config
+        self.request_defaults = generation_config.request_defaults(self.generation_config)
         self.vocabulary: int = config.vocab_size
         self.context = _context(self._model, config)
         if self.context < probes.MIN_CONTEXT:
@@ -68,6 +70,10 @@ class ModelRunner:
             if self._uses_kernel and not distributed.is_initialized():
                 self._capture_graphs(sizes)
         return sizes
+
+    def sampler(self) -> Sampler:
+        processors = generation_config.processors(self._model, self.vocabulary, self._device)
+        return Sampler(self.vocabulary, self._device, processors)
 
     def step(self, chunks: Sequence[Chunk], token_table: torch.Tensor | None = None) -> torch.Tensor:
         """The logits of each chunk that wants them. `token_table` resolves pending tokens, if there are any."""
