@@ -17,6 +17,8 @@ _FOLDERS = ("model_server/slicewise_server", "benchmarks/gpu", "tests/gpu", "tes
 _PYTEST_PLUGINS = {"pytest-asyncio", "pytest-timeout"}
 # Only a download or a trace's export would import these.
 _FOR_A_NETWORK = {"obstore", "hf-xet", "opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-http"}
+# Only kinds of model and of file that the bundle does not check would import these, and they would not fit in it.
+_FOR_OTHER_MODELS = {"sentence-transformers", "peft", "sentencepiece"}
 
 
 def sources() -> set[Path]:
@@ -40,7 +42,7 @@ def packages(files: Iterable[Path], python: str) -> list[str]:
     # The project's own dependencies are mostly the operator's.
     shared = _names(PROJECT["dependencies"] + extras["dev"]) & imported
     wanted = _names(extras["server"]) | shared | _PYTEST_PLUGINS
-    needed = with_dependencies(wanted, python, without=ON_THE_MACHINE | _FOR_A_NETWORK)
+    needed = with_dependencies(wanted, python, without=ON_THE_MACHINE | _FOR_A_NETWORK | _FOR_OTHER_MODELS)
     return [f"{name}=={metadata.version(name)}" for name in sorted(needed)]
 
 
