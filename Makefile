@@ -1,7 +1,7 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 TORCH_INDEX ?=
-EXTRAS ?= onnxruntime,openvino
+EXTRAS ?= onnxruntime,openvino,tabular
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
@@ -74,7 +74,7 @@ kind-down:
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Slicewise needs Python 3.11 or newer: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile '$(TORCH)' --editable '.[onnxruntime,openvino,dev]'
+	$(BIN)/pip install --no-compile '$(TORCH)' --editable '.[onnxruntime,openvino,tabular,dev]'
 	@# pip would compile on one core. It too passes over the files that are meant for another Python.
-	@$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib operator model_server || true
+	@$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib operator model_server common || true
 	@touch $@

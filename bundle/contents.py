@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 ON_THE_MACHINE = {"torch", "triton", "numpy"}
 
-_FOLDERS = ("model_server/slicewise_server", "benchmarks/gpu", "tests/gpu", "tests/kernels")
+_FOLDERS = ("model_server/slicewise_server", "common/slicewise_common", "benchmarks/gpu", "tests/gpu", "tests/kernels")
 _PYTEST_PLUGINS = {"pytest-asyncio", "pytest-timeout"}
 # Only a download or a trace's export would import these.
 _FOR_A_NETWORK = {"obstore", "hf-xet", "opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-http"}

@@ -7,13 +7,13 @@ ARG TORCH_INDEX=
 RUN python -m venv /opt/slicewise \
     && /opt/slicewise/bin/pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} $TORCH
 COPY . /source
-ARG EXTRAS=onnxruntime,openvino
+ARG EXTRAS=onnxruntime,openvino,tabular
 RUN /opt/slicewise/bin/pip install --no-cache-dir "/source[server,$EXTRAS]"
 
 FROM python:3.11-slim
 # Triton and torch.compile build their kernels at run time, with this compiler and the base image's Python headers.
-# They keep them under HOME and TMPDIR, which a pod points at a writable volume.
-RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
+# They keep them under HOME and TMPDIR, which a pod points at a writable volume. LightGBM needs libgomp.
+RUN apt-get update && apt-get install -y --no-install-recommends g++ libgomp1 && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/slicewise /opt/slicewise
 # GKE mounts the driver under /usr/local/nvidia, where neither the loader nor Triton looks by itself.
 ENV PATH=/opt/slicewise/bin:$PATH PYTHONUNBUFFERED=1 LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \

@@ -1,0 +1,1 @@
+"""What both the operator and the model server need."""

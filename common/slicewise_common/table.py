@@ -1,0 +1,160 @@
+"""Reading a table from CSV, TSV or JSON, as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+from slicewise_common.files import ReadError, json_values
+
+# The comma is last, since it also stands in the sentences and numbers of files that have another separator.
+_SEPARATORS = "\t;|,"
+# Excel's hint at the separator, Markdown's fences and its rule under a header, and the end-of-file mark of DOS.
+_DECORATION = re.compile(r"^(sep=.|```\w*|\|[-:| ]*-[-:| ]*\||\x1a)[ \t]*$", re.MULTILINE)
+_JSON_START = re.compile(r"\s*(\{\s*[\"'}]|\[\s*[{\]])")
+_VALUE = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?|.*\d:\d\d.*")
+_SPACED_NUMBERS = re.compile(r"\s*[\d.]+( +[\d.]+)+\s*")
+# The separator and the header are found from this many rows, so that a long file is parsed only once.
+_SAMPLE_ROWS = 60
+
+
+class Row(NamedTuple):
+    line: int
+    cells: Sequence[Any]
+    """Text, unless the file is JSON."""
+
+    def cell(self, column: int) -> Any:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    """Empty if no row has a name that the caller knows."""
+    rows: Sequence[Row]
+    separator: str | None = None
+
+
+def plain(name: str) -> str:
+    """`RequestCount`, `request_count` and ` Request count` are all `request count`."""
+    return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().casefold()
+
+
+def is_value(cell: str) -> bool:
+    """Whether it is a number or a time of day, and so hardly a column's name."""
+    return bool(_VALUE.fullmatch(cell))
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    return Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else 0
+
+
+def read(text: str, is_known: Callable[[str], bool]) -> Table:
+    """`is_known` says whether a plain name is that of a column which the caller uses. Raises ReadError.
+
+    Titles above the header, blank rows and repeats of the header are left out.
+    """
+    text = _undecorated(text)
+    if _JSON_START.match(text):
+        return _from_json(text)
+    text = _with_tabs_for_spaces(text)
+    samples = {separator: list(islice(_parse(text, separator), _SAMPLE_ROWS)) for separator in _SEPARATORS}
+    if not all(samples.values()):
+        raise ReadError("it is empty")
+    if not (found := _find_header(samples, is_known)):
+        separator = next((each for each, rows in samples.items() if usual_width(rows) > 1), "\t")
+        return Table([], _split(text, separator), separator)
+    separator, header = found
+    names = list(map(plain, header.cells))
+    if repeated := [name for name in names if names.count(name) > 1 and is_known(name)]:
+        raise ReadError(f"line {header.line}: two columns are called {repeated[0]!r}; rename one")
+    rows = [row for row in _split(text, separator) if row.line > header.line and row.cells != header.cells]
+    for row in rows:
+        if any(row.cells[len(names) :]):
+            raise ReadError(f"line {row.line} has more cells than the header; quote a cell that holds {separator!r}")
+    return Table(header.cells, rows, separator)
+
+
+def read_lines(text: str) -> Table:
+    """A table of one column, whatever its lines hold."""
+    lines = enumerate(_undecorated(text).split("\n"), 1)
+    return Table([], [Row(number, [line.strip()]) for number, line in lines if line.strip()])
+
+
+def _undecorated(text: str) -> str:
+    """Every line keeps its number. Files that were joined may each have brought a byte order mark."""
+    return _DECORATION.sub("", re.sub("\r\n?", "\n", text).replace("\ufeff", ""))
+
+
+def _with_tabs_for_spaces(text: str) -> str:
+    """Spaces separate cells only in a table of numbers."""
+    below_header = text.strip().split("\n", _SAMPLE_ROWS)[1:_SAMPLE_ROWS]
+    if below_header and all(_SPACED_NUMBERS.fullmatch(line) for line in below_header if line):
+        return "\n".join("\t".join(line.split()) for line in text.split("\n"))
+    return text
+
+
+def _find_header(samples: dict[str, list[Row]], is_known: Callable[[str], bool]) -> tuple[str, Row] | None:
+    """The header has the most known names. Among equals it is as wide as the rows below, and has the most names."""
+    ranked = []
+    for separator, rows in samples.items():
+        for place, row in enumerate(rows):
+            known = sum(is_known(plain(cell)) for cell in row.cells)
+            is_unsplit = len(row.cells) == 1 and any(each in row.cells[0] for each in _SEPARATORS)
+            if known > 1 or (known and not is_unsplit and not any(map(is_value, row.cells))):
+                fits = len(row.cells) == usual_width(rows[place + 1 :])
+                ranked.append(((known, fits, sum(map(bool, row.cells))), separator, row))
+    if not ranked:
+        return None
+    best_rank, best_separator, best = max(ranked, key=lambda each: each[0])
+    for rank, separator, row in ranked:
+        if (rank, separator) == (best_rank, best_separator) and row.cells != best.cells:
+            raise ReadError(f"line {best.line} or line {row.line} may be the header; remove the one that is not")
+    return best_separator, best
+
+
+def _split(text: str, separator: str) -> list[Row]:
+    """Many tools write TSV with no quoting, so that a cell may begin with a quote and never close it."""
+    with suppress(csv.Error):
+        rows = list(_parse(text, separator, strict=True))
+        if separator != "\t" or not any("\t" in cell and "\n" in cell for row in rows for cell in row.cells):
+            return rows
+    if separator == "\t":
+        return list(_parse(text, separator, quoting=csv.QUOTE_NONE))
+    rows = list(_parse(text, separator))
+    for row in rows:
+        if any("\n" in cell for cell in row.cells):
+            raise ReadError(f'line {row.line}: a quote may never be closed; within a quoted cell, write " as ""')
+    return rows
+
+
+def _parse(text: str, separator: str, **dialect: Any) -> Iterator[Row]:
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, **dialect)
+    line = 1
+    for cells in reader:
+        if any(stripped := [cell.strip() for cell in cells]):
+            yield Row(line, stripped)
+        line = reader.line_num + 1
+
+
+def _from_json(text: str) -> Table:
+    names: dict[str, str] = {}
+    entries = []
+    values = list(json_values(text))
+    if len(values) == 1 and isinstance(array := values[0][1], list):
+        # The parser does not say where an array's items are, so their places in it stand in for lines.
+        values = list(enumerate(array, 1))
+    for line, entry in values:
+        if not isinstance(entry, dict):
+            raise ReadError(f"line {line} is not a JSON object")
+        names |= {key: plain(key) for key in entry if key not in names}
+        if entry:
+            entries.append((line, {names[key]: value for key, value in entry.items()}))
+    if not entries:
+        raise ReadError("it is empty")
+    header = {name: key for key, name in names.items()}
+    return Table(list(header.values()), [Row(line, [entry.get(name) for name in header]) for line, entry in entries])
