@@ -55,6 +55,14 @@ class OptionError(BadRequestError):
         self.name = name[:100]
 
 
+class ForeignTokensError(OptionError):
+    """Token ids that the model's own tokenizer cannot have made."""
+
+    def __init__(self, fault: str) -> None:
+        advice = "send text, or ids from the model's own tokenizer. In LangChain, set check_embedding_ctx_length=False"
+        super().__init__("input_ids", f"{fault}; {advice}")
+
+
 class ContextError(BadRequestError):
     def __init__(self, prompt: int, more: int | None, context: int) -> None:
         asked = f"the prompt has {prompt} tokens" + (f" and max_tokens is {more}" if more else "")

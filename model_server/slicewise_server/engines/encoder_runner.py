@@ -7,13 +7,15 @@ from typing import Any
 
 import torch
 
-from slicewise_server.engines import buckets, cpu, encoder_graphs, faults
+from slicewise_server import tensors
+from slicewise_server.engines import buckets, cpu, encoder_graphs, fast_paths, faults
 from slicewise_server.engines.buckets import Shape
 from slicewise_server.engines.encoder_graphs import DeviceTensors, Encoder, Example, Graph
 from slicewise_server.engines.runner import Forward, Runner, difference
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.engines.transfers import Transfers
-from slicewise_server.settings import FastPath
+from slicewise_server.errors import DeviceLostError, OutOfMemoryError
+from slicewise_server.settings import FastPath, Precision
 from slicewise_server.tensors import Tensors
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,10 @@ LOGITS = "logits"
 
 # The checks run on several rows and on one, since torch.compile builds those apart.
 _CHECKED_SHAPES = (Shape(4, 24), Shape(4, 24), Shape(1, 12))
+# How far a row's result may be from what it gets alone. In fp32, another order of summing does about 1e-6.
+_FP32_BATCH_TOLERANCE = 5e-5
+# In int8, activations are scaled to the range of their whole batch, and so are rounded differently in each.
+_BATCH_TOLERANCES = {Precision.FP32: 0.001, Precision.FP16: 0.01, Precision.BF16: 0.05, Precision.INT8: 0.5}
 
 
 class EncoderRunner(Runner):
@@ -57,6 +63,29 @@ class EncoderRunner(Runner):
         assert self._transfers
         return self._launch(self._transfers, batch, _served)
 
+    def answers_as_alone(self, batch: Tensors, rows: Sequence[Tensors]) -> bool:
+        """Whether each row of the batch gets the result that it gets alone, with no padding."""
+        try:
+            together, *alone = self._results(self._forward, [batch, *rows])
+        except (DeviceLostError, OutOfMemoryError):
+            raise
+        except Exception:  # A model may refuse a batch, or a very short row, in any way.
+            return False
+        parts = [_cut_to(tensors.cut(together, row, row + 1), each) for row, each in enumerate(alone)]
+        return difference(parts, alone) <= self._batch_tolerance()
+
+    def forgo_graphs(self) -> None:
+        """For a model that may not be padded, since a graph has one shape."""
+        self._may_capture = False
+
+    def _batch_tolerance(self) -> float:
+        engine = self._engine
+        precision = engine.runtime.precision if engine.runtime else Precision.INT8 if engine.quantizes else None
+        # On a GPU, other engines compute fp32 in TF32.
+        if precision and (precision is not Precision.FP32 or engine.device.type == "cuda"):
+            return _BATCH_TOLERANCES[precision]
+        return _FP32_BATCH_TOLERANCE if self._dtype == torch.float32 else fast_paths.tolerance(self._dtype)
+
     def enable_fast_paths(self, example: Example, largest: Shape, padding: Mapping[str, int]) -> None:
         """Turns on each fast path that passes its check. Another runtime has its own."""
         engine = self._engine
@@ -73,7 +102,7 @@ class EncoderRunner(Runner):
         self.verify(batches)
         self._encoder = Encoder(engine.device, self._forward, self._network, example, padding)
         if self._may_capture:
-            self._enable_graphs(batches, largest)
+            self._enable_graphs(largest)
         self._enable_overlap(batches)
 
     def _answer(self, inputs: dict[str, Any]) -> object:
@@ -100,12 +129,12 @@ class EncoderRunner(Runner):
         wait = self._engine.guarded(lambda: transfers.download(select(forward(transfers.upload(padded)))))
         return partial(faults.guarded, self._engine.device, wait)
 
-    def _enable_graphs(self, batches: Sequence[Tensors], largest: Shape) -> None:
+    def _enable_graphs(self, largest: Shape) -> None:
         def compare() -> float:
             shapes = buckets.shapes(largest.rows, largest.length)
             self._graphs = self._engine.guarded(lambda: encoder_graphs.capture(self._encoder, shapes))
             # Only now that all are captured does it show if one has disturbed another's memory.
-            return max([self._padding_difference(batches, largest), *map(self._graph_difference, self._graphs)])
+            return max(map(self._graph_difference, self._graphs), default=0)
 
         paths = self._engine.fast_paths
         if not paths.verify(FastPath.CUDA_GRAPHS, compare, self._tolerance()):
@@ -123,14 +152,6 @@ class EncoderRunner(Runner):
         shorter = Shape(bucket.rows, max(bucket.length * 3 // 4, 1))
         batches = [self._encoder.padded(self._encoder.example(shorter, 1), bucket.length)]
         return difference(self._results(graph, batches), self._results(self._forward, batches))
-
-    def _padding_difference(self, batches: Sequence[Tensors], largest: Shape) -> float:
-        """A few architectures, such as FNet and ConvBERT, mix padding into their answer."""
-        encoder = self._encoder
-        longer = [encoder.padded(batch, min(2 * encoder.shape_of(batch).length, largest.length)) for batch in batches]
-        plain = self._results(self._forward, batches)
-        padded = self._results(self._forward, longer)
-        return difference([_cut_to(*pair) for pair in zip(padded, plain, strict=True)], plain)
 
     def _enable_overlap(self, batches: Sequence[Tensors]) -> None:
         def compare() -> float:

@@ -1,13 +1,67 @@
-"""From a classifier's logits to its best label, as transformers' pipelines do it."""
+"""From a classifier's logits to its labels and their scores, as transformers' pipelines do it."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
+import msgspec
+import numpy as np
+import orjson
 import torch
 
 from slicewise_server.engines.encoder_runner import LOGITS
-from slicewise_server.tensors import Tensors, TensorSpec, strings
+from slicewise_server.errors import RequestError
+from slicewise_server.tensors import Array, Tensors, TensorSpec, strings
 
-OUTPUTS = (TensorSpec("label", "BYTES", [-1]), TensorSpec("score", "FP32", [-1]))
+OUTPUTS = (
+    TensorSpec("label", "BYTES", [-1]),
+    TensorSpec("score", "FP32", [-1]),
+    TensorSpec("labels", "BYTES", [-1], optional=True, holds_json=True),
+)
+
+
+class LabelParameters(msgspec.Struct, frozen=True):
+    top_k: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    """How many labels the output `labels` lists, the best first."""
+    function_to_apply: Literal["default", "sigmoid", "softmax", "none"] = "default"
+
+
+def with_null_as_all(given: Mapping[str, Any], config: Any) -> Mapping[str, Any]:
+    """To transformers' pipeline, `top_k: null` means every label."""
+    return {**given, "top_k": config.num_labels} if given.get("top_k", 1) is None else given
+
+
+def answer(logits: Array, config: Any, parameters: Mapping[str, Any]) -> Tensors:
+    """Each row's best label. `labels` is there if `top_k` asks for it, or if the best is only a part of the answer."""
+    if not np.isfinite(logits).all():
+        raise RequestError("the model's scores hold NaN or infinity")
+    scores = _scores(logits, config, parameters["function_to_apply"])
+    outputs = {"label": strings(config.id2label[each] for each in scores.argmax(-1).tolist()), "score": scores.max(-1)}
+    are_independent = config.problem_type in ("multi_label_classification", "regression") and scores.shape[1] > 1
+    if parameters["top_k"] or are_independent:
+        outputs["labels"] = strings(_ranked(row, config, parameters["top_k"]) for row in scores)
+    return outputs
+
+
+def _scores(logits: Array, config: Any, function: str) -> Array:
+    if function == "default":
+        function = _default_function(config)
+    if function == "sigmoid":
+        return np.asarray(np.exp(-np.logaddexp(0, -logits)))
+    if function == "softmax":
+        powers = np.exp(logits - logits.max(-1, keepdims=True))
+        return np.asarray(powers / powers.sum(-1, keepdims=True))
+    return logits
+
+
+def _default_function(config: Any) -> str:
+    if config.problem_type == "regression":
+        return "none"
+    return "sigmoid" if config.problem_type == "multi_label_classification" or config.num_labels == 1 else "softmax"
+
+
+def _ranked(scores: Array, config: Any, count: int | None) -> bytes:
+    order = np.argsort(-scores, kind="stable")[:count].tolist()
+    return orjson.dumps([{"label": config.id2label[index], "score": float(scores[index])} for index in order])
 
 
 def best(logits: torch.Tensor, config: Any) -> dict[str, torch.Tensor]:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from transformers import AutoConfig
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 from slicewise_server.engines import conversion, unloading
 from slicewise_server.engines.reference import Reference
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import EngineName, Precision
+from slicewise_server.tasks import adapters
 from slicewise_server.tasks.pretrained import Pretrained, has_weights, ready_graph
 from slicewise_server.tensors import Tensors, TensorSpec
 
@@ -29,7 +29,9 @@ class StandIn:
     dtype = torch.float32
 
     def __init__(self, converted: "Converted", config: Any) -> None:
-        self.file, self.config, self._session = converted.file, config, converted.session
+        self.file = converted.file
+        self.config = config
+        self._session = converted.session
         self._output = converted.outputs[0].name
 
     def __call__(self, **batch: torch.Tensor) -> Any:
@@ -42,7 +44,8 @@ class _FirstOutput(torch.nn.Module):
 
     def __init__(self, model: Any, names: Sequence[str]) -> None:
         super().__init__()
-        self.model, self._names = model, names
+        self.model = model
+        self._names = names
 
     def forward(self, values: list[torch.Tensor]) -> torch.Tensor:
         values = [value.to(self.model.dtype) if value.is_floating_point() else value for value in values]
@@ -54,7 +57,8 @@ class _FirstOutput(torch.nn.Module):
 
 
 def load(source: Pretrained, auto_class: Any, probes: Probes, unused: tuple[str, ...] = ()) -> Any:
-    engine, original = source.engine, partial(source.unplaced, auto_class, unused=unused)
+    engine = source.engine
+    original = partial(source.unplaced, auto_class, unused=unused)
     if engine.runtime:
         return _converted(source, auto_class.__name__, original, probes)
     if not engine.quantizes:
@@ -91,10 +95,12 @@ def _converted(source: Pretrained, kind: str, original: Callable[[], Any], probe
     assert source.engine.runtime
     converter = converting.Converter(source.engine.runtime, source.settings, source.positions(), splits_rows=True)
     if not has_weights(source.folder, source.settings) and (ready := ready_graph(source.folder)):
+        if adapters.has_weights(source.folder):
+            raise adapters.Adapter(source.folder, source.settings).refusal(f"{ready.name} has no weights to merge into")
         file = converter.ready(ready)
     else:
         file = converter.exported(source.folder, kind, export)
-    return StandIn(converter.open(file, fitting), source.part(AutoConfig))
+    return StandIn(converter.open(file, fitting), source.config())
 
 
 def _with_types(batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -1,7 +1,9 @@
 """The base of text tasks: tokenising, truncating and padding."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, auto
 from itertools import cycle, islice
 from typing import Any
 
@@ -12,20 +14,30 @@ from transformers import AutoTokenizer
 from slicewise_server import tensors
 from slicewise_server.engines.buckets import Shape
 from slicewise_server.engines.encoder_runner import EncoderRunner
-from slicewise_server.errors import BadRequestError, LoadError
+from slicewise_server.errors import BadRequestError, ForeignTokensError, LoadError, OptionError
 from slicewise_server.piece import Piece
 from slicewise_server.tasks.pretrained import Pretrained, can_pad
 from slicewise_server.tasks.task import Parameters, Task
+from slicewise_server.tasks.truncation import Truncator
 from slicewise_server.tensors import Tensors, TensorSpec
 
-Tokens = dict[str, Any]
+log = logging.getLogger(__name__)
 
-# Text beyond this many characters for each token of the limit is dropped unread, sparing the tokenizer megabytes.
-_CHARACTERS_PER_TOKEN = 256
+Tokens = dict[str, Any]
 
 _TYPICAL_TOKENS = 128
 # Room for a word beside the special tokens.
 _FEWEST_TOKENS = 4
+# The rows that batching is checked on. Some are odd or short, since a few models mix neighbouring tokens.
+_CHECKED_LENGTHS = (47, 24, 15, 9, 4)
+
+
+class Batching(Enum):
+    """Which rows may share a batch without changing each other's answers."""
+
+    ANY_LENGTHS = auto()
+    EQUAL_LENGTHS = auto()
+    NONE = auto()
 
 
 class TextParameters(msgspec.Struct, frozen=True):
@@ -40,30 +52,35 @@ class TextTask(Task):
     declared_parameters: type[msgspec.Struct] = TextParameters
     takes_token_ids = True
 
-    def __init__(self, source: Pretrained, model: Any, max_tokens: int | None = None) -> None:
-        self._tokenizer = tokenizer = source.part(AutoTokenizer)
+    def __init__(self, source: Pretrained, model: Any, max_tokens: int | None = None, tokenizer: Any = None) -> None:
+        """`max_tokens` and `tokenizer` are for a task whose library has its own."""
+        self._tokenizer = tokenizer = source.part(AutoTokenizer) if tokenizer is None else tokenizer
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise LoadError(f"{source.settings.shown_uri} has no tokenizer files")
-        config = model.config
+        config = model.config.get_text_config()
         self.network = model
-        if max_tokens:
-            self._max_tokens = min(max_tokens, source.positions(model, unstated=max_tokens))
-        else:
-            self._max_tokens = min(tokenizer.model_max_length, source.positions(model))
-        self._padding = dict.fromkeys(tokenizer("a"), 0) | {"input_ids": tokenizer.pad_token_id or 0}
+        self._max_tokens = int(min(max_tokens or tokenizer.model_max_length, source.positions(model, max_tokens)))
+        self._truncator = Truncator(tokenizer, self._max_tokens)
         pads = can_pad(tokenizer, config)
+        # The model finds a row's last token, and numbers its positions, by the pad token of its config.
+        self._padding = dict.fromkeys(tokenizer("a"), 0) | {"input_ids": config.pad_token_id if pads else 0}
+        self._batching = Batching.ANY_LENGTHS if pads else Batching.NONE
         self.max_batch_rows = None if pads else 1
         self._engine = source.engine if pads else source.engine.with_max_rows(1)
-        may_capture = pads and not source.settings.trust_remote_code
-        self._runner = EncoderRunner(self._engine, self._forward, model, may_capture=may_capture)
-        self._vocabulary_size: int = config.get_text_config().vocab_size
+        self._runner = EncoderRunner(
+            self._engine, self._forward, model, may_capture=not source.settings.trust_remote_code
+        )
+        # CANINE has no vocabulary: it hashes each character's code point.
+        self._vocabulary_size: int = getattr(config, "vocab_size", None) or len(tokenizer)
         # 0 for a model that looks no token types up.
         self._token_types: int = getattr(config, "type_vocab_size", None) or 0
         self._token_inputs = (
-            TensorSpec("input_ids", "INT64", [-1, -1], range(self._vocabulary_size)),
+            TensorSpec("input_ids", "INT64", [-1, -1]),
             TensorSpec("attention_mask", "INT64", [-1, -1], range(2), optional=True),
             TensorSpec("token_type_ids", "INT64", [-1, -1], range(self._token_types or 1), optional=True),
         )
+        marked = tokenizer("a", return_special_tokens_mask=True)
+        self._end_tokens = {end: marked["input_ids"][end] for end in (0, -1) if marked["special_tokens_mask"][end]}
 
     @abstractmethod
     def _forward(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -76,30 +93,60 @@ class TextTask(Task):
         for name, array in inputs.items():
             if array.shape != inputs["input_ids"].shape:
                 raise BadRequestError(f"input {name!r} must have the shape of 'input_ids'")
-        return tensors.count_rows(inputs)
+        rows = tensors.count_rows(inputs)
+        if inputs["input_ids"].min() < 0 or inputs["input_ids"].max() >= self._vocabulary_size:
+            raise ForeignTokensError(f"must be from 0 to {self._vocabulary_size - 1}")
+        return rows
 
     def enable_fast_paths(self) -> None:
+        self._batching = self._safe_batching()
+        if self._batching is not Batching.ANY_LENGTHS:
+            self._runner.forgo_graphs()
+        if self._batching is Batching.NONE:
+            self._engine = self._engine.with_max_rows(1)
         self._runner.enable_fast_paths(
             self._random_batch, Shape(self._engine.max_rows, self._max_tokens), self._padding
         )
         self.overlaps = self._runner.overlaps
         self.compile_failure = self._runner.compile_failure
 
+    def _safe_batching(self) -> Batching:
+        """Tries the model. Some, such as FNet, ConvBERT and XLNet, mix padding into their answers."""
+        if self._batching is Batching.NONE:
+            return Batching.NONE
+        shrink = min(self._max_tokens / _CHECKED_LENGTHS[0], 1)
+        lengths = [round(length * shrink) for length in _CHECKED_LENGTHS]
+        # LongRoPE changes its angles once a batch is thousands of tokens long, which is too long to try.
+        scales_by_length = "longrope" in str(getattr(self.network.config.get_text_config(), "rope_parameters", ""))
+        if not scales_by_length and self._answers_as_alone(lengths):
+            return Batching.ANY_LENGTHS
+        if self._answers_as_alone([lengths[1]] * len(lengths)):
+            log.warning("padding changes this model's answers, so only texts of equal length share a batch")
+            return Batching.EQUAL_LENGTHS
+        log.warning("a batch changes this model's answers, so texts run one at a time")
+        return Batching.NONE
+
+    def _answers_as_alone(self, lengths: Sequence[int]) -> bool:
+        rows = self._random_rows(lengths, seed=0)
+        return self._runner.answers_as_alone(self.batch(rows), [self.batch([row]) for row in rows])
+
     def _random_batch(self, shape: Shape, seed: int) -> Tensors:
-        """Random words between the tokenizer's special tokens. Every second row has half the length."""
+        """Every second row has half the length."""
+        lengths = islice(cycle([shape.length, shape.length // 2]), shape.rows)
+        return self.batch(self._random_rows(list(lengths), seed))
+
+    def _random_rows(self, lengths: Sequence[int], seed: int) -> list[Tokens]:
+        """Random words between the tokenizer's special tokens."""
         generator = np.random.default_rng(seed)
-        specials = self._tokenizer.all_special_ids
+        specials = [*self._tokenizer.all_special_ids, self._padding["input_ids"]]
         known = min(self._vocabulary_size, self._tokenizer.vocab_size)
-        templates = [
-            self._tokenizer("a " * length, truncation=True, max_length=length, return_special_tokens_mask=True)
-            for length in (shape.length, max(shape.length // 2, min(shape.length, _FEWEST_TOKENS)))
-        ]
+        templates = {length: self._filler(length, return_special_tokens_mask=True).payload for length in set(lengths)}
         rows = []
-        for template in islice(cycle(templates), shape.rows):
+        for template in (templates[length] for length in lengths):
             words = generator.integers(known, size=len(template["input_ids"]))
             is_kept = np.logical_or(template["special_tokens_mask"], np.isin(words, specials))
-            rows.append(dict(template) | {"input_ids": np.where(is_kept, template["input_ids"], words)})
-        return self.batch([self._piece(tokens).payload for tokens in rows])
+            rows.append(template | {"input_ids": np.where(is_kept, template["input_ids"], words)})
+        return rows
 
     def examples(self) -> Iterator[list[Piece]]:
         for rows, length in self._engine.warm_shapes(self._max_tokens):
@@ -108,12 +155,13 @@ class TextTask(Task):
     def sample(self) -> Piece:
         return self._filler(min(_TYPICAL_TOKENS, self._max_tokens))
 
-    def _filler(self, length: int) -> Piece:
-        return self._piece(dict(self._tokenizer("a " * length, truncation=True, max_length=length)))
+    def _filler(self, length: int, **options: Any) -> Piece:
+        length = max(length, min(_FEWEST_TOKENS, self._max_tokens))
+        return self._piece(dict(self._tokenizer("a " * length, truncation=True, max_length=length, **options)))
 
     def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
         if "input_ids" in inputs:
-            return [self._piece(self._unpadded(inputs, row)) for row in range(len(inputs["input_ids"]))]
+            return [self._piece(self._own_tokens(inputs, row)) for row in range(len(inputs["input_ids"]))]
         return self._tokenised(parameters, tensors.texts(inputs, "text"))
 
     def batch(self, payloads: Sequence[Tokens]) -> Tensors:
@@ -139,24 +187,39 @@ class TextTask(Task):
         return tensors.join(results)
 
     def _tokenised(self, parameters: Parameters, *columns: list[str], **options: Any) -> list[Piece]:
-        may_truncate = parameters["truncate"]
-        cut = ([text[: self._max_tokens * _CHARACTERS_PER_TOKEN] for text in column] for column in columns)
-        # One token over the limit is enough to know that a text is too long.
-        encoded = self._tokenizer(*cut, truncation=True, max_length=self._max_tokens + (not may_truncate), **options)
-        return [self._piece(dict(zip(encoded, row, strict=True))) for row in zip(*encoded.values(), strict=True)]
+        """A piece for each text, or for each pair if there are two columns."""
+        pieces = []
+        for tokens, is_truncated in self._truncator.encode(list(zip(*columns, strict=True)), **options):
+            if is_truncated and not parameters.get("truncate", True):
+                raise OptionError(
+                    "truncate", f"is false, and a text has more than the model's {self._max_tokens} tokens"
+                )
+            pieces.append(self._piece(tokens, is_truncated=is_truncated))
+        return pieces
 
-    def _unpadded(self, inputs: Tensors, row: int) -> Tokens:
+    def _own_tokens(self, inputs: Tensors, row: int) -> Tokens:
+        """A row of a client's ids, without its padding. Another tokenizer's would lack the special tokens."""
         ids = inputs["input_ids"][row]
         given = {"attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         given |= {name: array[row] for name, array in inputs.items()}
-        return {name: values[given["attention_mask"] == 1] for name, values in given.items()}
+        tokens = {name: values[given["attention_mask"] == 1] for name, values in given.items()}
+        for end, expected in self._end_tokens.items():
+            if len(tokens["input_ids"]) and tokens["input_ids"][end] != expected:
+                token = self._tokenizer.convert_ids_to_tokens(expected)
+                raise ForeignTokensError(f"must {'end' if end else 'start'} with {expected}, the model's {token}")
+        return tokens
 
-    def _piece(self, tokens: Tokens) -> Piece:
+    def _piece(self, tokens: Tokens, *, is_truncated: bool = False) -> Piece:
         length = len(tokens["input_ids"])
         if not 0 < length <= self._max_tokens:
             raise BadRequestError(f"each row of 'text' or 'input_ids' must have from 1 to {self._max_tokens} tokens")
         self._check_indices(tokens)
-        return Piece(tokens, length=length)
+        return Piece(tokens, group=self._group(length), length=length, is_truncated=is_truncated)
+
+    def _group(self, length: int) -> object:
+        if self._batching is Batching.ANY_LENGTHS:
+            return None
+        return length if self._batching is Batching.EQUAL_LENGTHS else object()
 
     def _check_indices(self, tokens: Tokens) -> None:
         """A tokenizer may know more than its model, and on a GPU an index out of range breaks the device."""

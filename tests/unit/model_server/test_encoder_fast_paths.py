@@ -135,7 +135,6 @@ class RefusingPool(WatchedPool):
     [
         ("bert", MaskBlindPool, "off the plain path's"),
         ("bert", RefusingPool, "not permitted"),
-        ("convbert", WatchedPool, "off the plain path's"),
     ],
 )
 async def test_graphs_that_differ_or_fail_are_not_used(gpu, tmp_path, family, pool, reason):
@@ -143,6 +142,12 @@ async def test_graphs_that_differ_or_fail_are_not_used(gpu, tmp_path, family, po
     state, _ = await answers(tiny_encoder(tmp_path, family, num_attention_heads=2, num_hidden_layers=2))
     assert state["fast_paths"] == [FastPath.OVERLAP, FastPath.TF32]
     assert reason in state["fallbacks"]["cuda-graphs"]
+    assert not WatchedPool.replays
+
+
+async def test_a_model_that_padding_changes_gets_no_graphs(gpu, tmp_path):
+    state = await assert_answers_as_the_plain_path(tiny_encoder(tmp_path, "convbert", num_attention_heads=2))
+    assert state["fast_paths"] == [FastPath.OVERLAP, FastPath.TF32]
     assert not WatchedPool.replays
 
 

@@ -43,7 +43,7 @@ async def test_other_heads_are_scored_as_transformers_scores_them(tmp_path, conf
         ({"inputs": [tensor("text", "BYTES", [1, 2], ["a", "b"])]}, "input 'text' must have shape [-1], not [1, 2]"),
         (
             texts("a " * 600) | {"parameters": {"truncate": False}},
-            "each row of 'text' or 'input_ids' must have from 1 to 512 tokens",
+            "'truncate' is false, and a text has more than the model's 512 tokens",
         ),
         (texts(*["a"] * 1025), "input 'text' may have 1024 rows, not 1025"),
         (texts("a") | {"outputs": [{"name": "logits"}]}, "unknown output 'logits'; the model gives label, score"),
@@ -66,7 +66,8 @@ async def test_an_out_of_range_token_fails_alone_and_never_reaches_the_model(tmp
         *good, bad = await asyncio.gather(*map(server.post, requests))
         assert 'batch_rows_sum{model="m"} 7.0' in server.model.metrics.exposition().decode()
     assert [status for status, _ in good] == [200] * 7
-    assert bad == (400, {"error": "input 'input_ids' must be from 0 to 30521"})
+    assert bad[0] == 400
+    assert "'input_ids' must be from 0 to 30521" in bad[1]["error"]
 
 
 @pytest.mark.parametrize("precision", [Precision.BF16, Precision.FP16])

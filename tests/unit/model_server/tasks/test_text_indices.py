@@ -43,7 +43,7 @@ def test_the_positions_are_exactly_those_that_the_model_can_use(tmp_path, family
 
 async def test_text_is_truncated_to_the_usable_positions_and_longer_ids_are_refused(tmp_path):
     def ids(length):
-        return {"inputs": [tensor("input_ids", "INT64", [1, length], [7] * length)]}
+        return {"inputs": [tensor("input_ids", "INT64", [1, length], [0, *[7] * (length - 2), 2])]}
 
     async with served(uri=tiny_encoder(tmp_path, "roberta")) as server:
         replies = [await server.post(body) for body in (texts(LONG), ids(POSITIONS - 2), ids(POSITIONS - 1))]
