@@ -21,6 +21,15 @@ if TYPE_CHECKING:
 
 Probes = Callable[[Pretrained], list[Tensors]]
 _CPU = torch.device("cpu")
+_SPAN_OUTPUTS = ["start_logits", "end_logits"]
+
+
+def main_output(outputs: Any) -> torch.Tensor:
+    """A model's first output. A model that finds answers has two, which are stacked into one."""
+    if isinstance(outputs, Mapping) and _SPAN_OUTPUTS[0] in outputs:
+        return torch.stack([outputs[name] for name in _SPAN_OUTPUTS], dim=-1)
+    first: torch.Tensor = next(iter(outputs.values() if isinstance(outputs, Mapping) else outputs))
+    return first
 
 
 class StandIn:
@@ -32,10 +41,12 @@ class StandIn:
         self.file = converted.file
         self.config = config
         self._session = converted.session
-        self._output = converted.outputs[0].name
+        names = [spec.name for spec in converted.outputs]
+        self._outputs = _SPAN_OUTPUTS if set(_SPAN_OUTPUTS) <= set(names) else names[:1]
 
     def __call__(self, **batch: torch.Tensor) -> Any:
-        first: Any = self._session(_with_types(batch))[self._output]
+        outputs = self._session(_with_types(batch))
+        first: Any = main_output({name: outputs[name] for name in self._outputs})
         return SequenceClassifierOutput(logits=first)
 
 
@@ -49,7 +60,7 @@ class _FirstOutput(torch.nn.Module):
 
     def forward(self, values: list[torch.Tensor]) -> torch.Tensor:
         values = [value.to(self.model.dtype) if value.is_floating_point() else value for value in values]
-        first: torch.Tensor = self.model(**dict(zip(self._names, values, strict=True)))[0]
+        first = main_output(self.model(**dict(zip(self._names, values, strict=True))))
         return first.float()
 
     def answer(self, batch: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -56,7 +56,7 @@ class TextClassification(TextTask):
         return pieces
 
     def _forward(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return {"label_logits": self.network(**batch).logits.float()}
+        return {"label_logits": networks.main_output(self.network(**batch)).float()}
 
     def _split(self, outputs: Tensors, payloads: Sequence[Tokens]) -> list[tuple[Tokens, Array]]:
         return list(zip(payloads, outputs["label_logits"], strict=True))

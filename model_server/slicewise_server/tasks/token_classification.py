@@ -1,69 +1,69 @@
-"""Named entities, as transformers' pipeline gives them with its `simple` aggregation."""
+"""Named entities in the whole of a text, as transformers' pipeline finds them with a `stride`."""
 
 from collections.abc import Iterator, Sequence
-from itertools import compress
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import numpy as np
+import msgspec
 import orjson
+import torch
 from transformers import AutoModelForTokenClassification
+from transformers.pipelines.token_classification import AggregationStrategy, TokenClassificationPipeline
 
 from slicewise_server import tensors
-from slicewise_server.engines.encoder_runner import LOGITS
-from slicewise_server.errors import LoadError, RequestError
-from slicewise_server.piece import Piece
-from slicewise_server.tasks import networks, probes
 from slicewise_server.tasks.pretrained import Pretrained
 from slicewise_server.tasks.task import Parameters
-from slicewise_server.tasks.text import TextTask, Tokens
+from slicewise_server.tasks.text import TextParameters
+from slicewise_server.tasks.windows import Split, Window, WindowedTask
 from slicewise_server.tensors import Tensors, TensorSpec
 
+# By default windows overlap by a quarter, up to this many tokens, so that an entity at an edge is seen with its context.
+_USUAL_STRIDE = 128
 
-class TokenClassification(TextTask):
+
+class EntityParameters(TextParameters, frozen=True):
+    stride: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    aggregation_strategy: Literal["none", "simple", "first", "average", "max"] = "simple"
+    ignore_labels: frozenset[str] = frozenset({"O"})
+
+
+class _Postprocessor(TokenClassificationPipeline):
+    """The pipeline's last step alone. Its constructor would move the model, and takes no other engine's."""
+
+    def __init__(self, network: Any, tokenizer: Any) -> None:
+        self.model = network
+        self.tokenizer = tokenizer
+
+
+class TokenClassification(WindowedTask):
     outputs = (TensorSpec("entities", "BYTES", [-1], holds_json=True),)
-    takes_token_ids = False
-    finishes_slowly = True
+    declared_parameters = EntityParameters
+    _stride_parameter = "stride"
+    _pads_last_window = True  # As the pipeline does, which matters to a model that mixes padding in.
 
     def __init__(self, source: Pretrained) -> None:
-        super().__init__(source, networks.load(source, AutoModelForTokenClassification, probes.of_text))
-        if not self._tokenizer.is_fast:
-            raise LoadError("token classification needs a tokenizer that reports offsets")
+        super().__init__(source, AutoModelForTokenClassification)
+        self._pipeline = _Postprocessor(self.network, self._tokenizer)
 
-    def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
-        texts = tensors.texts(inputs, "text")
-        pieces = self._tokenised(parameters, texts, return_offsets_mapping=True, return_special_tokens_mask=True)
-        for piece, text in zip(pieces, texts, strict=True):
-            piece.payload["text"] = text
-        return pieces
+    def _splits(self, inputs: Tensors, parameters: Parameters) -> Iterator[Split]:
+        stride = min(_USUAL_STRIDE, self._max_tokens // 4) if parameters["stride"] is None else parameters["stride"]
+        for text in tensors.texts(inputs, "text"):
+            yield Split((text,), 0, self._max_tokens, stride)
 
-    def _forward(self, batch: dict[str, Any]) -> dict[str, Any]:
-        logits = self.network(**batch).logits
-        score, index = logits.float().softmax(-1).max(-1)
-        return {"index": index, "score": score, LOGITS: logits}
+    def _answers(self, rows: Sequence[Sequence[Window]], parameters: Parameters) -> Tensors:
+        strategy = AggregationStrategy(parameters["aggregation_strategy"])
+        found = (
+            self._pipeline.postprocess(list(map(_as_pipeline_output, windows)), strategy, parameters["ignore_labels"])
+            for windows in rows
+        )
+        return {"entities": tensors.strings(orjson.dumps(entities, default=float) for entities in found)}
 
-    def _split(self, outputs: Tensors, payloads: Sequence[Tokens]) -> list[Any]:
-        return list(zip(payloads, super()._split(outputs, payloads), strict=True))
 
-    def finish(self, results: Sequence[tuple[Tokens, Tensors]]) -> Tensors:
-        return {"entities": tensors.strings(orjson.dumps(list(self._entities(*result))) for result in results)}
-
-    def _entities(self, tokens: Tokens, outputs: Tensors) -> Iterator[dict[str, Any]]:
-        spans: list[tuple[str, list[int]]] = []
-        for place in compress(range(len(tokens["input_ids"])), np.logical_not(tokens["special_tokens_mask"])):
-            label = self.network.config.id2label[int(outputs["index"][0, place])]
-            kind = label[2:] if label.startswith(("B-", "I-")) else label
-            if not spans or spans[-1][0] != kind or label.startswith("B-"):
-                spans.append((kind, []))
-            spans[-1][1].append(place)
-        for kind, places in spans:
-            if not np.isfinite(score := outputs["score"][0, places].mean()):
-                raise RequestError("the model's scores hold NaN or infinity")
-            if kind != "O":
-                start, end = tokens["offset_mapping"][places[0]][0], tokens["offset_mapping"][places[-1]][1]
-                word = self._tokenizer.convert_tokens_to_string([self._token(tokens, place) for place in places])
-                yield {"entity_group": kind, "score": float(score), "word": word, "start": start, "end": end}
-
-    def _token(self, tokens: Tokens, place: int) -> str:
-        if (token := tokens["input_ids"][place]) == self._tokenizer.unk_token_id:
-            return str(tokens["text"][slice(*tokens["offset_mapping"][place])])
-        return str(self._tokenizer.convert_ids_to_tokens(token))
+def _as_pipeline_output(window: Window) -> dict[str, Any]:
+    tokens, logits = window
+    return {
+        "sentence": tokens["split"].texts[0],
+        "logits": torch.from_numpy(logits)[None],
+        "input_ids": [tokens["input_ids"]],
+        "offset_mapping": [tokens["encoding"].offsets],
+        "special_tokens_mask": torch.tensor([tokens["encoding"].special_tokens_mask]),
+    }

@@ -1,7 +1,7 @@
 """Tokenising texts and pairs of texts. The tokenizer cuts those that are too long, at a cost that is bounded."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from slicewise_server.errors import BadRequestError
@@ -41,7 +41,7 @@ class Truncator:
         """The rows without most of what would be cut off. The tokenizer truncates each to the same tokens as before."""
         # A query comes once for each text that it is paired with.
         part = cache(self._part)
-        count = cache(self._count)
+        count = cache(partial(count_tokens, self._tokenizer))
         keep = self._max_tokens + _MARGIN_TOKENS
 
         def shorten(row: Row) -> Row:
@@ -56,7 +56,7 @@ class Truncator:
     ) -> Row:
         """If both texts are cut, the longer gets the odd token. So it must stay the longer."""
         if not self._tokenizer.is_fast:
-            return tuple(map(readable, pair))
+            return tuple(map(_readable, pair))
         parts = [part(text, keep) for text in pair]
         too_long = [place for place in (1, 0) if parts[place] != pair[place]]
         if too_long:
@@ -69,7 +69,9 @@ class Truncator:
         characters = tokens * _BYTES_PER_TOKEN
         while True:
             part = self._end(text, characters)
-            encoded = self._bare(part, return_offsets_mapping=self._tokenizer.is_fast)
+            encoded = self._tokenizer(
+                part, add_special_tokens=False, return_offsets_mapping=self._tokenizer.is_fast, verbose=False
+            )
             if len(encoded["input_ids"]) > tokens:
                 break
             if characters >= len(text):
@@ -89,19 +91,17 @@ class Truncator:
         space = text.rfind(" ", max(len(text) - MAX_CHARACTERS, 0), len(text) - characters + 1)
         return text[space:] if space >= 0 else text[-MAX_CHARACTERS:]
 
-    def _count(self, text: str) -> int:
-        return len(self._bare(readable(text))["input_ids"])
-
-    def _bare(self, text: str, **options: Any) -> Any:
-        return self._tokenizer(text, add_special_tokens=False, verbose=False, **options)
-
     def _encoded(self, rows: Sequence[Row], limit: int, **options: Any) -> list[dict[str, Any]]:
         columns = map(list, zip(*rows, strict=True))
         encoded = self._tokenizer(*columns, truncation=True, max_length=limit, verbose=False, **options)
         return [dict(zip(encoded, row, strict=True)) for row in zip(*encoded.values(), strict=True)]
 
 
-def readable(text: str) -> str:
+def count_tokens(tokenizer: Any, text: str) -> int:
+    return len(tokenizer(_readable(text), add_special_tokens=False, verbose=False)["input_ids"])
+
+
+def _readable(text: str) -> str:
     """Refuses a text that must be tokenised whole, and is too long for that."""
     if len(text) > MAX_CHARACTERS:
         raise BadRequestError(f"a text that is read whole may have {MAX_CHARACTERS:,} characters, not {len(text):,}")

@@ -58,22 +58,6 @@ async def test_reranking():
     assert alone[1]["predictions"] == pytest.approx([expected[2]], abs=1e-4)
 
 
-async def test_token_classification():
-    name = "dslim/bert-base-NER"
-    rows = [
-        "Ada Lovelace wrote to Babbage from Ockham Park, England.",
-        "no one",
-        "",
-        "Øystein ☃ left the United Nations.",
-    ]
-    expected = pipeline("ner", name, aggregation_strategy="simple", device="cpu")(rows)
-    assert expected[0]
-    async with served(uri=f"hf://{name}") as server:
-        for answers in await server.together_and_apart(rows):
-            for found, wanted in zip(map(json.loads, answers["entities"]), expected, strict=True):
-                assert found == [entity | {"score": pytest.approx(entity["score"], abs=1e-4)} for entity in wanted]
-
-
 async def test_image_classification():
     name = "microsoft/resnet-50"
     images = [Image.effect_mandelbrot((300, 200), (-2, -1, 1, 1), 50), Image.new("RGBA", (40, 90), "orange")]

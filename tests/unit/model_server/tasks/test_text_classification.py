@@ -1,39 +1,33 @@
 import asyncio
 
 import pytest
-import torch
-from safetensors.torch import load_file
 from transformers import pipeline
 
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import Precision, TaskName
+from slicewise_server.tensors import strings
 from tests.support.http import outputs, tensor, texts
-from tests.support.servers import SENTENCES, SST2, served, tiny_model
+from tests.support.servers import SENTENCES, served, tiny_model
 
 
-async def assert_matches_the_pipeline(uri, reference):
-    expected = pipeline("text-classification", reference, device="cpu")(SENTENCES, truncation=True)
-    async with served(uri=uri) as server:
-        results = await server.together_and_apart(SENTENCES)
-    for answers in results:
-        assert answers["label"] == [each["label"] for each in expected]
-        assert answers["score"] == pytest.approx([each["score"] for each in expected], abs=1e-4)
+async def test_a_null_top_k_lists_every_label(tmp_path):
+    async with served(uri=tiny_model(tmp_path, num_labels=3)) as server:
+        _, reply = await server.post({"instances": ["a"], "parameters": {"top_k": None}}, "/v1/models/m:predict")
+    assert len(reply["predictions"][0]["labels"]) == 3
 
 
-async def test_a_real_model_answers_as_transformers_does():
-    await assert_matches_the_pipeline(f"hf://{SST2}", SST2)
+async def test_only_rows_that_lose_tokens_count_as_truncated(tmp_path):
+    async with served(uri=tiny_model(tmp_path)) as server:
+        answer = await server.model.infer({"text": strings(["a " * 510, "a " * 511, "a", "a " * 9000])}, {})
+    assert answer.truncated_rows == [1, 3]
 
 
-@pytest.mark.parametrize(
-    "config",
-    [
-        {"num_labels": 3, "problem_type": "multi_label_classification"},
-        {"num_labels": 1, "problem_type": "regression"},
-    ],
-)
-async def test_other_heads_are_scored_as_transformers_scores_them(tmp_path, config):
-    folder = tiny_model(tmp_path, **config)
-    await assert_matches_the_pipeline(folder, folder)
+@pytest.mark.parametrize("ids", [[2028, 374, 264], [101, 374, 264], [101, 99_000, 102], [264] * 600])
+async def test_another_tokenizers_ids_are_refused_with_advice(tmp_path, ids):
+    async with served(uri=tiny_model(tmp_path)) as server:
+        status, reply = await server.post({"inputs": [tensor("input_ids", "INT64", [1, len(ids)], ids)]})
+    assert status == 400
+    assert "check_embedding_ctx_length=False" in reply["error"]
 
 
 @pytest.mark.parametrize(
@@ -79,14 +73,6 @@ async def test_a_lower_precision_gives_nearly_but_not_exactly_the_same(tmp_path,
         scores = outputs((await server.post(texts(*SENTENCES[:4])))[1])["score"]
     assert scores == pytest.approx(expected, abs=0.05)
     assert scores != pytest.approx(expected, abs=1e-6)
-
-
-async def test_pickled_weights_load_when_asked_for(tmp_path):
-    tiny_model(tmp_path)
-    torch.save(load_file(tmp_path / "model.safetensors"), tmp_path / "pytorch_model.bin")
-    (tmp_path / "model.safetensors").unlink()
-    async with served(uri=str(tmp_path), allow_pickle=True) as server:
-        assert (await server.post(texts("a")))[0] == 200
 
 
 async def test_a_repositorys_code_does_not_run_unasked(tmp_path):

@@ -1,0 +1,3 @@
+"""What some architectures need beside the toy sizes, to be built for classification or question answering."""
+
+OVERRIDES = {}
