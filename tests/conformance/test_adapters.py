@@ -113,7 +113,7 @@ def as_prompt_tuning(folder):
         (without_file("model.safetensors"), "adapter .* base model's config.json and weights"),
         (without_file("adapter_config.json"), "adapter_config.json is missing"),
         (without_file("adapter_model.safetensors"), "no adapter_model.safetensors"),
-        (without_weights("adapter_model.safetensors", "layer.1"), "adapter .* missing adapter keys"),
+        (without_weights("adapter_model.safetensors", "layer.1"), "adapter .* it lacks .*layer.1"),
         (without_weights("model.safetensors", "layer.1.output"), "the weights lack"),
         (pickled, "adapter_model.bin can run code"),
         (as_prompt_tuning, "adapter .* PROMPT_TUNING"),

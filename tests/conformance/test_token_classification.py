@@ -1,12 +1,22 @@
 import pytest
+import transformers
 
 from tests.support.conformance import assert_conforms
 from tests.support.text_references import TAGS, entities_case, save_toy
 
 
-async def test_a_real_model_finds_entities_past_its_limit():
-    long = "🙂👍🏽 Ada Lovelace left Ockham. " + "It rained, and then it rained more. " * 60 + "She came to Turin."
-    case = entities_case("dslim/bert-base-NER", [long, "", "Øystein ☃ left the United Nations."])
+def with_limit(name, tokens, folder):
+    """Short windows keep the test quick."""
+    transformers.AutoModelForTokenClassification.from_pretrained(name).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(name, model_max_length=tokens).save_pretrained(folder)
+    return str(folder)
+
+
+async def test_a_real_model_finds_entities_in_every_window(tmp_path):
+    long = "🙂👍🏽 Ada Lovelace left Ockham. " + "It rained, and then it rained more. " * 6 + "She came to Turin."
+    case = entities_case(
+        with_limit("dslim/bert-base-NER", 48, tmp_path), [long, "", "Øystein ☃ left the United Nations."]
+    )
     found = [long[each["start"] : each["end"]] for each in case.expected[0]["entities"]]
     assert (found[0], found[-1]) == ("Ada Lovelace", "Turin")
     await assert_conforms(case)

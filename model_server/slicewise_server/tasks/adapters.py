@@ -13,6 +13,7 @@ import torch
 
 from slicewise_server.errors import LoadError, is_out_of_memory, one_line
 from slicewise_server.settings import Settings
+from slicewise_server.tasks.weights import listed
 
 CONFIG = "adapter_config.json"
 SAFE_WEIGHTS = "adapter_model.safetensors"
@@ -20,6 +21,8 @@ _PICKLED_WEIGHTS = "adapter_model.bin"
 _FILES = (CONFIG, SAFE_WEIGHTS, _PICKLED_WEIGHTS)
 # The last layer of transformers' classifiers. It has a row for each label.
 _HEAD = re.compile(r"(classifier|classification_head|score|logits_proj)(\.out_proj)?\.weight")
+# peft saves a resized table of embeddings under these names too, and reads neither.
+_SAVED_TWICE = re.compile(r"\.(modules_to_save|original_module)\.")
 
 
 def has_weights(folder: Path) -> bool:
@@ -82,9 +85,18 @@ class Adapter:
                 raise self.refusal(f"its peft_type, {config.peft_type.value}, cannot be merged into weights")
             self._resize_vocabulary(model)
             adapted = get_peft_model(model, config)
-            adapted.load_adapter(str(self.folder), "default", torch_device="cpu", strict_adapter_check="error")
+            report = adapted.load_adapter(
+                str(self.folder), "default", torch_device="cpu", strict_adapter_check="ignore"
+            )
+            self._check_report(report, model)
             _untie_adapted_weights(adapted)
             return adapted.eval().merge_and_unload().requires_grad_()
+
+    def _check_report(self, report: Any, model: Any) -> None:
+        if report.missing_keys:
+            raise self.refusal(f"it lacks {listed(report.missing_keys)}")
+        if unused := [name for name in report.unexpected_keys if not _SAVED_TWICE.search(name)]:
+            raise self.refusal(f"{type(model).__name__} has no place for {listed(unused)}; is it for another task?")
 
     def _resize_vocabulary(self, model: Any) -> None:
         """An adapter that was trained with added tokens holds the whole table of embeddings."""

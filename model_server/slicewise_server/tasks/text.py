@@ -26,10 +26,8 @@ log = logging.getLogger(__name__)
 Tokens = dict[str, Any]
 
 _TYPICAL_TOKENS = 128
-# Room for a word beside the special tokens.
-_FEWEST_TOKENS = 4
 # The rows that batching is checked on. Some are odd or short, since a few models mix neighbouring tokens.
-_CHECKED_LENGTHS = (47, 24, 15, 9, 4)
+_CHECKED_LENGTHS = (47, 24, 15, 9, 3, 1)
 
 
 class Batching(Enum):
@@ -156,7 +154,7 @@ class TextTask(Task):
         return self._filler(min(_TYPICAL_TOKENS, self._max_tokens))
 
     def _filler(self, length: int, **options: Any) -> Piece:
-        length = max(length, min(_FEWEST_TOKENS, self._max_tokens))
+        length = max(length, self._tokenizer.num_special_tokens_to_add(), 1)
         return self._piece(dict(self._tokenizer("a " * length, truncation=True, max_length=length, **options)))
 
     def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:

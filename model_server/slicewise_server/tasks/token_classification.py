@@ -16,7 +16,7 @@ from slicewise_server.tasks.text import TextParameters
 from slicewise_server.tasks.windows import Split, Window, WindowedTask
 from slicewise_server.tensors import Tensors, TensorSpec
 
-# By default windows overlap by a quarter, up to this many tokens, so that an entity at an edge is seen with its context.
+# By default windows overlap by a quarter, up to this many tokens, so that an entity at an edge keeps its context.
 _USUAL_STRIDE = 128
 
 

@@ -1,6 +1,6 @@
 import json
-from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -32,7 +32,7 @@ async def test_a_running_server_does_not_notice_a_change_to_its_weights(tmp_path
         with (tmp_path / name).open("r+b") as file:
             file.write(bytes((tmp_path / name).stat().st_size))
         assert await server.post(texts("Superb.")) == before
-        assert str(tmp_path / name) not in Path("/proc/self/maps").read_text()
+        assert str(tmp_path / name) not in {each.path for each in psutil.Process().memory_maps()}
 
 
 @pytest.mark.parametrize(
