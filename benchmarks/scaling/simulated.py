@@ -14,6 +14,7 @@ import numpy as np
 from slicewise.simulation import fluid, trace
 from slicewise.simulation.baselines import Hpa, Kpa
 from slicewise.simulation.shipped import Slicewise
+from slicewise_common.files import read_text
 
 TARGETS = [*range(100, 30, -2), *range(30, 1, -1)]
 
@@ -54,7 +55,7 @@ def main():
     parser.add_argument("traces", nargs="*", type=Path)
     parser.add_argument("--cold-starts", nargs="+", type=int, default=[60, 10, 300])
     options = parser.parse_args()
-    given = {path.stem: trace.read(path.read_text()).counts for path in options.traces}
+    given = {path.stem: trace.read(read_text(path)).counts for path in options.traces}
     print("| Trace | Cold start | Slicewise (missed) | HPA at 70% (missed) | HPA, tuned | KPA, tuned | Of the best |")
     print("|---" * 7 + "|")
     with ProcessPoolExecutor() as pool:

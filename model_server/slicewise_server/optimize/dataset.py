@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slicewise_common import files, table
+from slicewise_common.files import ReadError
+from slicewise_common.table import Table, plain
 from slicewise_server import tensors
 from slicewise_server.errors import BadRequestError
-from slicewise_server.optimize import OptimizeError, table
-from slicewise_server.optimize.table import Table, plain
 from slicewise_server.tensors import DTYPES, Array, Tensors, TensorSpec
 
 LABEL = "label"
@@ -51,19 +52,17 @@ class Reader:
     """Where the paths of images start."""
 
     def read(self, content: bytes, most_rows: int) -> Dataset:
-        """A row's content decides its part, so neither order nor repetition puts it into both."""
+        """A row's content decides its part, so neither order nor repetition puts it into both. Raises ReadError."""
         roles = [spec.name for spec in self.inputs] + [LABEL] * bool(self.labels)
         if unknown := self.columns.keys() - set(roles):
-            raise OptimizeError(f"--column names {min(unknown)}, but this model takes {', '.join(roles)}")
-        found = table.read(content, lambda names: self._place(roles[0], names) is not None)
+            raise ReadError(f"--column names {min(unknown)}, but this model takes {', '.join(roles)}")
+        found = self._table(files.decode(content), roles)
         places = self._named(found, roles) if found.header else self._guessed(found, roles)
         # GLUE's test sets withhold every label as -1. Among other labels it is a class, and is refused as unknown.
-        if LABEL in places and {str(cell) for line in found.lines for cell in line.cells[places[LABEL] :][:1]} == {
-            "-1"
-        }:
+        if LABEL in places and {str(cell) for line in found.rows for cell in line.cells[places[LABEL] :][:1]} == {"-1"}:
             del places[LABEL]
         distinct: dict[bytes, Row] = {}
-        for number, cells in found.lines:
+        for number, cells in found.rows:
             values = {role: cells[place] if place < len(cells) else None for role, place in places.items()}
             if all(values[spec.name] not in (None, "") for spec in self.inputs):
                 row = self._row(number, values)
@@ -71,26 +70,37 @@ class Reader:
                 if key not in distinct or distinct[key].label is None:
                     distinct[key] = row
         if len(distinct) < _FEWEST_ROWS:
-            raise OptimizeError(f"it has {len(distinct)} different rows; at least {_FEWEST_ROWS} are needed")
+            raise ReadError(f"it has {len(distinct)} different rows; at least {_FEWEST_ROWS} are needed")
         # Rows without a label come last, since they are as good as any to fit on.
         rows = [distinct[key] for key in sorted(distinct, key=lambda key: (distinct[key].label is None, key))]
         labelled = sum(row.label is not None for row in rows)
         if 0 < labelled < _FEWEST_ROWS // 2:
-            raise OptimizeError(f"only {labelled} rows have a label; label more, or remove the column")
+            raise ReadError(f"only {labelled} rows have a label; label more, or remove the column")
         held = min(labelled or len(rows), len(rows) // 2, most_rows)
         sources = ", ".join(
             f"{role} from column {found.header[place] if found.header else place + 1!r}"
             for role, place in places.items()
         )
-        left = len(found.lines) - len(rows)
+        left = len(found.rows) - len(rows)
         reading = f"{len(rows):,} rows, {labelled:,} with labels; {sources}" + f"; {left:,} empty or repeated" * bool(
             left
         )
         return Dataset(rows[held : held + most_rows], rows[:held], reading)
 
-    def _place(self, role: str, header: Sequence[str]) -> int | None:
+    def _table(self, text: str, roles: Sequence[str]) -> Table:
+        known = {name for role in roles for name in self._names(role)}
+        found = table.read(text, known.__contains__)
+        # With no header, a separator that some lines have more often than others is part of their text.
+        is_ragged = not found.header and len({len(row.cells) for row in found.rows}) > 1
+        return table.read_lines(text) if is_ragged else found
+
+    def _names(self, role: str) -> list[str]:
         names = [self.columns[role]] if role in self.columns else [role, *_SYNONYMS.get(role, role).split("|")]
-        return next((header.index(name) for name in map(plain, names) if name in header), None)
+        return [plain(name) for name in names]
+
+    def _place(self, role: str, header: Sequence[str]) -> int | None:
+        present = [plain(name) for name in header]
+        return next((present.index(name) for name in self._names(role) if name in present), None)
 
     def _named(self, found: Table, roles: Sequence[str]) -> dict[str, int]:
         places = {role: place for role in roles if (place := self._place(role, found.header)) is not None}
@@ -101,22 +111,22 @@ class Reader:
 
     def _guessed(self, found: Table, roles: Sequence[str]) -> dict[str, int]:
         """Without a header: one column of input, and perhaps one in which every cell is a label."""
-        columns = list(zip(*(line.cells for line in found.lines), strict=True))
+        columns = list(zip(*(line.cells for line in found.rows), strict=True))
         labelled = [place for place, cells in enumerate(columns) if all(map(self._known, cells))]
         looks_tabular = len(columns) == 1 and all(re.search(r"[,;|\t]\s*\d+$", cell) for cell in columns[0][1:])
         if self.columns or len(self.inputs) > 1 or len(columns) != 1 + len(labelled) or labelled[1:] or looks_tabular:
-            raise _no_column(roles[0], found.lines[0].cells)
+            raise _no_column(roles[0], found.rows[0].cells)
         return {roles[0]: int(labelled == [0])} | ({LABEL: labelled[0]} if labelled else {})
 
     def _row(self, number: int, values: Mapping[str, Any]) -> Row:
         try:
             inputs = {spec.name: self._tensor(spec, values[spec.name]) for spec in self.inputs}
         except (ValueError, TypeError, OverflowError, OSError, BadRequestError) as error:
-            raise OptimizeError(f"line {number}: {error}") from None
+            raise ReadError(f"line {number}: {error}") from None
         written = "" if values.get(LABEL) is None else str(values[LABEL]).strip()
         if (label := self._known(written)) is None and not _NO_LABEL.fullmatch(written):
             offered = ", ".join(f"{name} ({place})" for place, name in enumerate(self.labels[:20]))
-            raise OptimizeError(f"line {number}: the model has no label {written[:80]!r}; it has {offered}")
+            raise ReadError(f"line {number}: the model has no label {written[:80]!r}; it has {offered}")
         return Row(number, inputs, label)
 
     def _tensor(self, spec: TensorSpec, value: Any) -> Array:
@@ -137,6 +147,6 @@ class Reader:
         return self.labels[int(number[1])] if number and int(number[1]) < len(self.labels) else None
 
 
-def _no_column(role: str, first: Sequence[str]) -> OptimizeError:
+def _no_column(role: str, first: Sequence[str]) -> ReadError:
     shown = ", ".join(repr(cell[:40]) for cell in first[:12])
-    return OptimizeError(f"no column for {role} is among {shown}; name it with --column {role}=NAME")
+    return ReadError(f"no column for {role} is among {shown}; name it with --column {role}=NAME")

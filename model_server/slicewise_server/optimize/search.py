@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from slicewise_common.files import ReadError
 from slicewise_server import record, storage
 from slicewise_server.engines import conversion
 from slicewise_server.engines.torch_engine import Engine
@@ -146,7 +147,7 @@ class _Search:
         labels = [config.id2label[place] for place in range(config.num_labels)] if config and classifies else []
         try:
             data = Reader(task.inputs, labels, job.columns, job.data.parent).read(self._content, job.max_rows)
-        except OptimizeError as error:
+        except ReadError as error:
             raise OptimizeError(f"{job.data}: {error}") from None
         self._progress.say(f"{job.data}: {data.reading}.")
         self._progress.say(f"{len(data.held_out):,} are held out to judge on, and {len(data.fitted):,} are to fit on.")

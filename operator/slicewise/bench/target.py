@@ -21,20 +21,6 @@ class Target(NamedTuple):
     bodies: list[bytes]
 
 
-def read_bodies(text: str) -> list[bytes]:
-    """One JSON object, or several in a row, as in JSON Lines."""
-    bodies, decoder, place = [], json.JSONDecoder(), 0
-    while start := re.compile(r"[^\s\ufeff]").search(text, place):
-        try:
-            body, place = decoder.raw_decode(text, start.start())
-        except json.JSONDecodeError as error:
-            raise BenchError(f"line {error.lineno} of the body is not JSON: {error.msg}") from None
-        bodies.append(json.dumps(body).encode())
-    if not bodies:
-        raise BenchError("the body is empty")
-    return bodies
-
-
 async def find(session: aiohttp.ClientSession, address: str, model: str | None, bodies: list[bytes]) -> Target:
     """`address` is a route, a model's /v2/models/NAME, a server, or the base URL of OpenAI's API."""
     url = URL(address if "://" in address else f"http://{address}")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slicewise.cli import options
+from slicewise_common import files
 
 if TYPE_CHECKING:
     from slicewise.api.schema import Json
@@ -82,12 +83,11 @@ def bench(
 
 
 def _read_bodies(name: str) -> list[bytes]:
-    from slicewise.bench import target
-
     try:
-        return target.read_bodies(options.read_text(name))
-    except target.BenchError as error:
-        sys.exit(str(error))
+        bodies = [json.dumps(body).encode() for _, body in files.json_values(files.read_text(name))]
+    except files.ReadError as error:
+        sys.exit(f"{name}: {error}")
+    return bodies or sys.exit(f"{name}: it is empty")
 
 
 def _run(runner: "Runner") -> str | None:

@@ -1,16 +1,13 @@
 """Reading manifests as kubectl reads them."""
 
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-
-class DocumentError(Exception):
-    pass
+from slicewise_common.files import ReadError, read_text
 
 
 class _Loader(yaml.SafeLoader):
@@ -34,11 +31,8 @@ _Loader.add_constructor(f"{_TAG}float", _unless_clock_time(_Loader.construct_yam
 
 
 def load(path: Path) -> Iterator[dict[str, Any]]:
-    """From a file, or from standard input for -."""
-    try:
-        return read(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
-    except OSError as error:
-        raise DocumentError(error.strerror) from error
+    """From a file, or from standard input for -. Raises ReadError."""
+    return read(read_text(path))
 
 
 def name_of(document: dict[str, Any]) -> str:
@@ -47,9 +41,8 @@ def name_of(document: dict[str, Any]) -> str:
     return name if name and isinstance(name, str) else "(no name)"
 
 
-def read(content: bytes) -> Iterator[dict[str, Any]]:
-    """Each object in a YAML or JSON file, in UTF-8 or UTF-16, with any List unpacked."""
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+def read(text: str) -> Iterator[dict[str, Any]]:
+    """Each object in YAML or JSON, with any List unpacked."""
     # PyYAML refuses tabs that kubectl takes: all of them in JSON, and those that end a line.
     text = text.replace("\t", " ") if text.lstrip().startswith("{") else re.sub(r"[ \t]+(?=\r?$)", "", text, flags=re.M)
     try:
@@ -57,14 +50,14 @@ def read(content: bytes) -> Iterator[dict[str, Any]]:
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = "; the file has non-breaking spaces, which YAML does not take for spaces" if "\xa0" in text else ""
-        raise DocumentError(f"{where}not valid YAML: {error.problem}{hint}") from error
+        raise ReadError(f"{where}not valid YAML: {error.problem}{hint}") from error
     except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
-        raise DocumentError(f"not valid YAML: {error}") from error
+        raise ReadError(f"not valid YAML: {error}") from error
     for document in documents:
         is_list = isinstance(document, dict) and isinstance(document.get("items"), list)
         for item in document["items"] if is_list else [document]:
             if not isinstance(item, dict) or not (item.get("apiVersion") and item.get("kind")):
-                raise DocumentError("not a Kubernetes object: it needs an apiVersion and a kind")
+                raise ReadError("not a Kubernetes object: it needs an apiVersion and a kind")
             yield item
 
 

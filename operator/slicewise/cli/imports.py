@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slicewise.cli import documents
+from slicewise_common.files import ReadError
 
 if TYPE_CHECKING:
     from slicewise.api.schema import Json
@@ -38,7 +39,7 @@ def kserve(files: Annotated[list[Path], typer.Argument(help="Manifests, or - for
 def _read(path: Path) -> "list[Json]":
     try:
         return list(documents.load(path))
-    except documents.DocumentError as error:
+    except ReadError as error:
         sys.exit(f"{path}: {error}")
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from slicewise.api import schema
+from slicewise_common import files
 
 if TYPE_CHECKING:
     from slicewise.simulation.trace import Trace
@@ -49,20 +50,10 @@ def picture(meaning: str) -> Any:
     return typer.Option(callback=_check_picture, help=f"{meaning} into a .png, .svg or .pdf file.")
 
 
-def read_text(name: str) -> str:
-    """A file in any usual encoding, or - for standard input."""
-    from charset_normalizer import from_bytes
-
-    try:
-        return str(from_bytes(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()).best() or "")
-    except OSError as error:
-        sys.exit(f"{name}: {error.strerror}")
-
-
 def read_trace(name: str, time_column: str | None = None, count_column: str | None = None) -> "Trace":
     from slicewise.simulation import trace
 
     try:
-        return trace.read(read_text(name), time_column, count_column)
-    except trace.TraceError as error:
+        return trace.read(files.read_text(name), time_column, count_column)
+    except files.ReadError as error:
         sys.exit(f"{name}: {error}")

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from slicewise_common.files import ReadError
+
 
 def validate(
     files: Annotated[list[Path], typer.Argument(help="Manifests, folders of them, or - for standard input.")],
@@ -34,5 +36,5 @@ def _check(path: Path) -> Iterator[tuple[bool, str]]:
         for document in filter(validation.is_ours, documents.load(path)):
             name, faults = documents.name_of(document), list(map(str, validation.faults(document)))
             yield from ((not faults, f"{path}: {name}: {each}") for each in faults or ["valid"])
-    except documents.DocumentError as error:
+    except ReadError as error:
         yield False, f"{path}: {error}"

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from slicewise_server.optimize import OptimizeError
+from slicewise_common.files import ReadError
 from slicewise_server.optimize.dataset import Reader
 from slicewise_server.tensors import TensorSpec
 
@@ -28,7 +28,6 @@ FORMS = {
     "csv": quoted(","),
     "semicolons, as Excel saves them": ("sep=;\r\n" + quoted(";", end="\r\n")).encode("utf-8-sig"),
     "utf-16": quoted("\t").encode("utf-16"),
-    "windows-1252": quoted(",").encode("cp1252"),
     "tsv with no quoting": "Sentence\tLABEL\n" + "".join(f"{text} \t{label}\n" for text, label in ROWS),
     "a title and blank rows": "Reviews, 2024\n\n" + quoted("|", (" Review Text", "Class"), end="\n\n|\n"),
     "labels by name": quoted(",", label=lambda number: LABELS[number].lower()),
@@ -66,7 +65,10 @@ def test_columns_can_be_named_and_may_hold_numbers():
         ("", "empty"),
         (",,\n,,\n", "empty"),
         ("{}\n{}\n", "empty"),
-        (b"PK\x03\x04\x14\x00", "not text"),
+        (b"PK\x03\x04\x14\x00", "not UTF-8 text"),
+        (quoted(",").encode("cp1252"), "line 2 is not UTF-8 text; save it as UTF-8"),
+        ('text,label\n"never closed,0\nfine,1\n', "line 2: a quote may never be closed"),
+        ("text,Text,label\na,b,0\n", "line 1: two columns are called 'text'"),
         (quoted(",", ("Avis", "Note")), "no column for text is among 'Avis', 'Note'; name it with --column text=NAME"),
         (quoted(",") + "odd,2\n", r"line 32: the model has no label '2'; it has NEGATIVE \(0\), POSITIVE \(1\)"),
         (quoted(",", label=lambda number: str(2 * number - 1)), "the model has no label '-1'"),
@@ -77,5 +79,5 @@ def test_columns_can_be_named_and_may_hold_numbers():
     ids=lambda each: each[-20:],
 )
 def test_what_cannot_be_read_is_named(content, message):
-    with pytest.raises(OptimizeError, match=message):
+    with pytest.raises(ReadError, match=message):
         read(content)

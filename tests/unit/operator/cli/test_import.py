@@ -19,7 +19,7 @@ def hugging_face(**fields):
 def imported(*given, status=0):
     result = CliRunner().invoke(app, ["import", "kserve", "-"], input="\n---\n".join(map(json.dumps, given)))
     assert result.exit_code == status, (result.output, result.exception)
-    return [each["spec"] for each in documents.read(result.stdout.encode())], result.stderr
+    return [each["spec"] for each in documents.read(result.stdout)], result.stderr
 
 
 def test_a_service_that_our_server_can_run_carries_over_whole():

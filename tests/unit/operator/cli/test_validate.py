@@ -51,7 +51,7 @@ def test_files_are_read_as_kubectl_reads_them(content):
         (GOOD.replace("name: m", "name: Émile"), "metadata.name: must be a name of lower-case letters"),
         ("just words", "not a Kubernetes object"),
         ("", "no InferenceService"),
-        (b"\x00\x9f\x92", "not valid YAML"),
+        (f"# Café\n{GOOD}".encode("cp1252"), "-: line 1 is not UTF-8 text; save it as UTF-8"),
     ],
 )
 def test_a_fault_exits_1_and_says_where(content, complaint):

@@ -1,6 +1,7 @@
 import pytest
 
-from slicewise.simulation.trace import TraceError, read
+from slicewise.simulation.trace import read
+from slicewise_common.files import ReadError
 
 FORMS = {
     "plain": "second,requests\n0,2\n1,0\n2,1\n",
@@ -10,6 +11,11 @@ FORMS = {
     "units under the header": "second,requests\ns,-\n0,2\n2,1",
     "a line break in a cell": 'time,note\n0.1,"a\nb"\n0.5,c\n2.5,d',
     "spaces": "second requests\n0 2\n2 1",
+    "decimal commas in the times": "time;path\n0,125;/a\n0,750;/a\n2,500;/b",
+    "decimal commas in one column": "timestamp\n0,1\n0,7\n2,5",
+    "a title with a known name": "Requests per second;\nsecond;requests\n0;2\n2;1",
+    "a Markdown table": "| second | requests |\n|---|---|\n| 0 | 2 |\n| 2 | 1 |",
+    "a JSON array": '[\n{"second": 0, "requests": 2},\n{"second": 2, "requests": 1}\n]',
     "counts alone": "requests\n2\n0\n1",
     "a series for each pod": "timestamp,pod,count\n1900000000,a,1\n1900000000,b,1\n1900000002,a,1",
     "a log with other numbers": "TIMESTAMP,ContextTokens\n2030-01-01 23:59:59.1234567,7\n"
@@ -42,7 +48,7 @@ def test_columns_can_be_named():
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("", "no rows"),
+        ("", "empty"),
         ("second,requests\n", "no rows"),
         ("second,requests\n0,1\n1,many", "line 3: 'many'"),
         ("second,requests\n0,1\n1,-4", "line 3"),
@@ -50,6 +56,9 @@ def test_columns_can_be_named():
         ("second,requests\n0,1\nTotal,1", "line 3: 'Total'"),
         ("second,load\n0,1\n1,5\n2,5", "--count-column"),
         ("second;requests\n0;7\n1;1.200", "thousands"),
+        ("second;requests\n0;7\n1;1,200", "line 3: the comma in '1,200' may mark thousands"),
+        ("second,requests\n0,7\n1,1,200", "line 3 has more cells"),
+        ("Requests per second\ntimestamp\n1\n2", "line 1 or line 2 may be the header"),
         ("time\n47498.5\n47498.6", "day numbers"),
         ("second,requests\n0,1\n#REF!,2", "line 3"),
         ("5\n3\n9", "counts or times"),
@@ -58,5 +67,5 @@ def test_columns_can_be_named():
     ],
 )
 def test_what_cannot_be_read_for_sure_is_refused(text, words):
-    with pytest.raises(TraceError, match=words):
+    with pytest.raises(ReadError, match=words):
         read(text)
