@@ -16,6 +16,7 @@ _SEPARATORS = "\t;|,"
 # Excel's hint at the separator, Markdown's fences and its rule under a header, and the end-of-file mark of DOS.
 _DECORATION = re.compile(r"^(sep=.|```\w*|\|[-:| ]*-[-:| ]*\||\x1a)[ \t]*$", re.MULTILINE)
 _JSON_START = re.compile(r"\s*(\{\s*[\"'}]|\[\s*[{\]])")
+_JSON_COMMENT = re.compile(r"^(#|//).*", re.MULTILINE)
 _VALUE = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?|.*\d:\d\d.*")
 _SPACED_NUMBERS = re.compile(r"\s*[\d.]+( +[\d.]+)+\s*")
 # The separator and the header are found from this many rows, so that a long file is parsed only once.
@@ -58,8 +59,8 @@ def read(text: str, is_known: Callable[[str], bool]) -> Table:
     Titles above the header, blank rows and repeats of the header are left out.
     """
     text = _undecorated(text)
-    if _JSON_START.match(text):
-        return _from_json(text)
+    if _JSON_START.match(uncommented := _JSON_COMMENT.sub("", text)):
+        return _from_json(uncommented)
     text = _with_tabs_for_spaces(text)
     samples = {separator: list(islice(_parse(text, separator), _SAMPLE_ROWS)) for separator in _SEPARATORS}
     if not all(samples.values()):

@@ -143,7 +143,7 @@ class Reader:
             return named[0]
         if len(self.labels) == 2 and word in ("false", "true"):
             return self.labels[word == "true"]
-        number = re.fullmatch(r"(?:label_)?\+?(\d{1,9})(?:[.,]0+)?", word)
+        number = re.fullmatch(r"(?:label_)?\+?(\d{1,9})(?:[.,]0+)?(?:e\+?0+)?", word)
         return self.labels[int(number[1])] if number and int(number[1]) < len(self.labels) else None
 
 

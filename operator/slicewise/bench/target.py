@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import aiohttp
 from yarl import URL
 
+from slicewise_common.files import ReadError, json_values
+
 _SENTENCE = "A slow start, but the second half is clever and warm, and the cast never puts a foot wrong."
 _LENGTH = 16
+_REQUEST_FIELDS = {"instances", "inputs", "input", "prompt", "messages"}
 
 
 class BenchError(Exception):
@@ -19,6 +22,18 @@ class BenchError(Exception):
 class Target(NamedTuple):
     url: str
     bodies: list[bytes]
+
+
+def read_bodies(text: str) -> list[bytes]:
+    """One JSON value, several in a row as in JSON Lines, or an array of requests. Raises ReadError."""
+    bodies = [body for _, body in json_values(text)]
+    # Some other route may take an array as its body.
+    is_one_array = len(bodies) == 1 and isinstance(bodies[0], list)
+    if is_one_array and all(isinstance(each, dict) and each.keys() & _REQUEST_FIELDS for each in bodies[0]):
+        bodies = bodies[0]
+    if not bodies:
+        raise ReadError("it is empty")
+    return [json.dumps(body).encode() for body in bodies]
 
 
 async def find(session: aiohttp.ClientSession, address: str, model: str | None, bodies: list[bytes]) -> Target:

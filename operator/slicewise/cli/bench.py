@@ -83,11 +83,12 @@ def bench(
 
 
 def _read_bodies(name: str) -> list[bytes]:
+    from slicewise.bench import target
+
     try:
-        bodies = [json.dumps(body).encode() for _, body in files.json_values(files.read_text(name))]
+        return target.read_bodies(files.read_text(name))
     except files.ReadError as error:
         sys.exit(f"{name}: {error}")
-    return bodies or sys.exit(f"{name}: it is empty")
 
 
 def _run(runner: "Runner") -> str | None:

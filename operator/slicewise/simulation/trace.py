@@ -12,10 +12,13 @@ from slicewise_common.files import ReadError
 from slicewise_common.table import Row, Table, is_value, plain
 
 _TIME_NAMES = re.compile(r"(.* )?(time ?stamp|time|date ?time|date|ts|t|sec|seconds?|epoch|start ?utc)( .*)?")
+# These go first, since a log may also have durations such as `seconds` or `response time`.
+_SUREST_TIME_NAMES = re.compile(r"time ?stamp|time|date ?time|ts")
 _COUNT_NAMES = re.compile(r"(.* )?(requests?|reqs?|count|hits|arrivals|calls|queries|n)( count| total)?")
 _RATE_NAMES = re.compile(r"(.* )?(rps|qps|rate|value|(requests?|reqs?|hits|calls|queries) (per )?s(ec|econd)?)")
 _KNOWN = re.compile("|".join(each.pattern for each in (_TIME_NAMES, _COUNT_NAMES, _RATE_NAMES)))
 _WEB_LOG = re.compile(r"\[(\d\d/\w{3}/\d{4}):(\d\d:\d\d:\d\d [-+]\d{4})\]")
+_PATH = re.compile(r"(^|[ :])/")
 _COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # A spreadsheet's errors begin with # too.
 _LONGEST_SECONDS = 35 * 86400
 # A program's start-up messages are taken to end within this many lines.
@@ -37,10 +40,10 @@ def read(text: str, time_column: str | None = None, count_column: str | None = N
     if not rows:
         raise ReadError("it has no rows of data; write `second,requests`, or a timestamp on each line")
     names = [plain(each) for each in header]
-    when = _column(header, time_column) if time_column else _first(names, _TIME_NAMES)
+    when = _column(header, time_column) if time_column else _first(names, _SUREST_TIME_NAMES, _TIME_NAMES)
     others = ["" if place == when else name for place, name in enumerate(names)]
     # In a log, `request` may be the request itself.
-    others = ["" if "/" in rows[0].cell(place).replace("N/A", "") else name for place, name in enumerate(others)]
+    others = ["" if _PATH.search(rows[0].cell(place)) else name for place, name in enumerate(others)]
     count = _column(header, count_column) if count_column else _first(others, _COUNT_NAMES, _RATE_NAMES)
     if not header and len(rows[0].cells) == 2 and columns.is_number(rows[0].cell(1)):
         count = 1
@@ -72,8 +75,8 @@ def _table(text: str, chosen: Sequence[str]) -> Table:
     """Its cells are all text. Lines that are no part of the trace are emptied, so that the rest keep their numbers."""
     lines = ["" if _COMMENT.match(line) else line for line in text.splitlines()]
     stamps = ((number, _WEB_LOG.search(line)) for number, line in enumerate(lines, 1))
-    if rows := [Row(number, [" ".join(stamp.groups())]) for number, stamp in stamps if stamp]:
-        return Table([], rows)
+    if requests := [Row(number, [" ".join(stamp.groups())]) for number, stamp in stamps if stamp]:
+        return Table([], requests)
     if any(re.match(r"\s*\{.*\}\s*$", line) for line in lines[:_JSON_WITHIN_LINES]) and not text.rstrip().endswith("]"):
         # The other lines are a program's own messages, between those of its access log.
         lines = [line if line.lstrip().startswith("{") else "" for line in lines]

@@ -35,6 +35,8 @@ FORMS = {
     "no header": quoted(",", header=()),
     "two files joined, so every row twice": quoted(",") * 2,
     "json lines": "\n\n".join(json.dumps({"Label": bool(label), "text": text}) for text, label in reversed(ROWS)),
+    "json lines below a comment": "# Exported\n" + "\n".join(json.dumps({"text": a, "label": b}) for a, b in ROWS),
+    "labels with exponents": quoted(",", label=lambda number: f"{number:.2E}"),
     "a json array": json.dumps([{"text": text, "label": label} for text, label in ROWS], indent=1),
 }
 

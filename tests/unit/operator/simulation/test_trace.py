@@ -21,6 +21,7 @@ FORMS = {
     "a log with other numbers": "TIMESTAMP,ContextTokens\n2030-01-01 23:59:59.1234567,7\n"
     "2030-01-01 23:59:59.9,8\n2030-01-02 00:00:01,9",
     "a log with telling names": "time,request,duration_s\n0.1,GET /,9\n0.7,GET /,9\n2.2,GET /,9",
+    "a duration before the time": "seconds,time\n9,0.1\n9,0.7\n9,2.2",
     "milliseconds": "1900000000100\n1900000000900\n1900000002000",
     "time zones": "2030-01-01T12:00:00Z\n2030-01-01T13:00:00+01:00\n2030-01-01T12:00:02Z",
     "local dates": "Time\n1/2/2030 1:00:00 PM\n1/2/2030 1:00:00 PM\n1/2/2030 1:00:02 PM",
@@ -59,6 +60,7 @@ def test_columns_can_be_named():
         ("second;requests\n0;7\n1;1,200", "line 3: the comma in '1,200' may mark thousands"),
         ("second,requests\n0,7\n1,1,200", "line 3 has more cells"),
         ("Requests per second\ntimestamp\n1\n2", "line 1 or line 2 may be the header"),
+        ("second,requests\n0,#DIV/0!\n1,2", "line 2: '#DIV/0!'"),
         ("time\n47498.5\n47498.6", "day numbers"),
         ("second,requests\n0,1\n#REF!,2", "line 3"),
         ("5\n3\n9", "counts or times"),
