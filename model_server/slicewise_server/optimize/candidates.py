@@ -20,7 +20,7 @@ from slicewise_server.tasks.task import Task
 from slicewise_server.tensors import Tensors
 
 _STORED: dict[object, Precision] = {torch.float16: Precision.FP16, torch.bfloat16: Precision.BF16}
-_TASKS = set(TaskName) - {TaskName.TEXT_GENERATION, TaskName.PIPELINE}
+_TASKS = set(TaskName) - {TaskName.TEXT_GENERATION, TaskName.TEXT2TEXT_GENERATION, TaskName.TABULAR, TaskName.PIPELINE}
 
 
 class Form(NamedTuple):

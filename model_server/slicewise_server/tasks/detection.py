@@ -7,7 +7,10 @@ from typing import Any
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import Settings, TaskName
 from slicewise_server.tasks import architectures
+from slicewise_server.tasks.pretrained import ready_graph
+from slicewise_server.tasks.tabular import files as tabular_files
 
+_TORCH_SUFFIXES = (".pt2", ".pt", ".pth", ".ts")
 _ALIASES = {
     "feature-extraction": TaskName.EMBEDDING,
     "text-ranking": TaskName.RERANKING,
@@ -31,9 +34,19 @@ def detect(path: Path) -> TaskName:
     if (path / "modules.json").exists():
         return TaskName.RERANKING if library_type == "CrossEncoder" else TaskName.EMBEDDING
     if "model_type" not in config and not architecture:
-        return TaskName.TENSOR
+        # A saved graph may have a pickled scaler or list of labels beside it.
+        is_tabular = not saved_graphs(path) and tabular_files.holds_model(path)
+        return TaskName.TABULAR if is_tabular else TaskName.TENSOR
     processor = _json(path / "preprocessor_config.json") | _json(path / "processor_config.json")
     return architectures.task_of(architecture, config, processor)
+
+
+def saved_graphs(path: Path) -> list[Path]:
+    """Those of torch go before any other."""
+    files = [path] if path.is_file() else sorted(path.iterdir())
+    if of_torch := [file for file in files if file.suffix in _TORCH_SUFFIXES]:
+        return of_torch
+    return [ready] if (ready := ready_graph(path)) else [file for file in files if file.suffix == ".onnx"]
 
 
 def _json(file: Path) -> dict[str, Any]:

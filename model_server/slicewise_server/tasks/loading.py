@@ -12,7 +12,7 @@ from slicewise_server.engines import unloading
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import DeviceLostError, LoadError, UnsuitedError
 from slicewise_server.settings import EngineName, Settings, TaskName
-from slicewise_server.tasks.detection import task_name
+from slicewise_server.tasks.detection import saved_graphs, task_name
 from slicewise_server.tasks.handler import Handler
 from slicewise_server.tasks.pretrained import Pretrained, has_weights, ready_graph
 from slicewise_server.tasks.task import Task
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from slicewise_server.tasks.text_generation import TextGeneration
 
 log = logging.getLogger(__name__)
-
-_GRAPH_SUFFIXES = (".pt2", ".pt", ".pth", ".ts")
 
 
 def load_task(
@@ -45,6 +43,10 @@ def load_task(
         from slicewise_server.tasks import graph_engines, tensor
 
         return tensor.TensorModel(graph_engines.load(graph_file(path), settings, engine), engine)
+    if name == TaskName.TABULAR:
+        from slicewise_server.tasks.tabular.task import Tabular
+
+        return Tabular(path, settings, engine)
     source = Pretrained(path, engine, settings)
     if name == TaskName.TEXT_GENERATION:
         from slicewise_server.tasks.text_generation import TextGeneration
@@ -88,13 +90,13 @@ def settled(path: Path, settings: Settings) -> Settings:
 
 
 def graph_file(path: Path) -> Path:
-    files = [path] if path.is_file() else sorted(file for file in path.iterdir() if file.suffix in _GRAPH_SUFFIXES)
-    files = files or ([ready] if (ready := ready_graph(path)) else sorted(path.glob("*.onnx")))
+    files = [path] if path.is_file() else saved_graphs(path)
     if len(files) > 1:
         raise LoadError(f"{path} has several models, {' and '.join(file.name for file in files)}; name one in the URI")
     if not files:
         raise LoadError(
-            f"{path} has neither a config.json nor a torch.export, TorchScript or ONNX file. For such a file on the "
-            "Hub, set the task to tensor; for any other model, name a handler"
+            f"{path} has neither a config.json nor a torch.export, TorchScript or ONNX file, nor a model of "
+            "scikit-learn, XGBoost or LightGBM. For such a file on the Hub, set the task to tensor or tabular; "
+            "for any other model, name a handler"
         )
     return files[0]

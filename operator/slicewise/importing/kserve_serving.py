@@ -8,7 +8,9 @@ from slicewise.importing import kserve_engine, kserve_runtimes
 from slicewise.importing.kserve_engine import MOUNT
 from slicewise.importing.source import Source, present
 
-_OUR_FORMATS = ("huggingface", "vllm", "onnx")
+_TABULAR_FORMATS = ("sklearn", "xgboost", "lightgbm")
+_OUR_FORMATS = ("huggingface", "vllm", "onnx", *_TABULAR_FORMATS)
+_REPLACED_RUNTIMES = ("kserve-huggingface", "kserve-sklearnserver", "kserve-xgbserver", "kserve-lgbserver")
 _SCHEMES = ("hf://", "s3://", "gs://", "http://", "https://", "pvc://", "file:///")
 _TASKS = {
     "sequence_classification": "text-classification",
@@ -16,7 +18,7 @@ _TASKS = {
     "fill_mask": "fill-mask",
     "text_embedding": "embedding",
     "text_generation": "text-generation",
-    "text2text_generation": "pipeline",
+    "text2text_generation": "text2text-generation",
 }
 _PRECISIONS = {"float32": "fp32", "float": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"}
 
@@ -51,11 +53,13 @@ def convert(name: str, framework: str | None, predictor: Source, own: Source, ru
     for variable in kserve_engine.variables_in_the_mount(own) if model else []:
         own.tasks.append(f"the variable {variable.get('name')} names {MOUNT}, where the model no longer is")
     server: Json = {}
-    if kind.lower() in _OUR_FORMATS and runtime and not runtime.startswith("kserve-huggingface"):
+    if kind.lower() in _OUR_FORMATS and runtime and not runtime.startswith(_REPLACED_RUNTIMES):
         how = "name it in model.runtime" if runtime in runtimes else "add its ServingRuntime to the input"
         own.tasks.append(f"our server replaces the runtime {runtime}; to keep it, {how}")
     if kind.lower() in ("huggingface", "vllm"):
         _take_arguments(name, own, model, server)
+    elif kind.lower() in _TABULAR_FORMATS:
+        _take_tabular(kind.lower(), own, model, protocol)
     elif kind.lower() == "onnx":
         server["engine"] = "onnxruntime"
         own.tasks.append(
@@ -101,6 +105,20 @@ def _storage(own: Source, predictor: Source) -> Json:
     if ".core.windows.net/" in uri:
         own.tasks.append("an https:// URI must be one file or archive that needs no Azure credentials")
     return {"uri": re.sub(r"^(hf://[^:]+):", r"\1@", uri)}
+
+
+def _take_tabular(kind: str, own: Source, model: Json, protocol: str | None) -> None:
+    model["task"] = "tabular"
+    if kind == "sklearn":
+        own.tasks.append(
+            "KServe loads it as a pickle, which can run code: set model.allowPickle, or save it with skops"
+        )
+    if kind == "xgboost":
+        own.tasks.append("check its clients: a file that XGBClassifier saved gives classes here, not probabilities")
+    if any(each.fields.get("name") == "PREDICT_PROBA" for each in own.parts("env")):
+        own.tasks.append("PREDICT_PROBA is not read: clients must send the parameter probabilities, for predict_proba")
+    if protocol and protocol != "v1":
+        own.tasks.append("the output that KServe calls output-0 is called predict here: check its clients")
 
 
 def _take_arguments(name: str, own: Source, model: Json, server: Json) -> None:

@@ -175,12 +175,22 @@ def test_a_canary_waits_for_approval_and_knative_annotations_become_fields():
         ({"model": hugging_face(), "workerSpec": {}}, "needs work: workerSpec"),
         ({"containers": [{"image": "a"}]}, "needs work: server.readinessPath is a guess"),
         ({"containers": [{"image": "a", "args": ["--served-model-name", "b"]}]}, "it serves the model as b"),
-        ({"sklearn": {"storageUri": "gs://b/m"}}, "does not run the format sklearn"),
+        ({"pmml": {"storageUri": "gs://b/m"}}, "does not run the format pmml"),
+        ({"sklearn": {"storageUri": "gs://b/m"}}, "set model.allowPickle"),
+        ({"sklearn": {"env": [{"name": "PREDICT_PROBA", "value": "True"}]}}, "needs work: PREDICT_PROBA"),
+        ({"lightgbm": {"protocolVersion": "v2"}}, "output-0 is called predict"),
         ({"containers": [{"image": "a"}, {"image": "b"}]}, 'left out: spec.predictor.containers[1].image: "b"'),
     ],
 )
 def test_nothing_is_dropped_silently(predictor, words):
     assert words in imported(theirs(predictor=predictor))[1]
+
+
+@pytest.mark.parametrize("name", ["sklearn", "xgboost", "lightgbm"])
+def test_the_tabular_formats_go_to_our_server_with_no_consent_to_pickles(name):
+    (spec,), _ = imported(theirs(predictor={"model": {"modelFormat": {"name": name}, "storageUri": "gs://b/m"}}))
+    assert spec["model"] == {"uri": "gs://b/m", "task": "tabular"}
+    assert "server" not in spec
 
 
 def test_a_faulty_service_is_named_and_the_others_are_still_converted():
