@@ -45,6 +45,7 @@ class Metrics:
         self.model, self.finish, self.encode = Histogram(), Histogram(), Histogram()
         self.batch_rows = Histogram(_ROWS)
         self.out_of_memory = 0
+        self.truncated_rows = 0
         self.queued_rows: Callable[[], int] = int
         self.cache_blocks: Callable[[], Mapping[str, int]] = dict
         self.gpu_memory: Callable[[], Mapping[str, int]] = dict
@@ -72,6 +73,7 @@ class Metrics:
         for kind, name, meaning, label, values in (
             (CounterMetricFamily, "requests", "Inference requests, by HTTP status.", ["code"], self._statuses),
             (CounterMetricFamily, "out_of_memory", "Batches that did not fit.", [], {"": self.out_of_memory}),
+            (CounterMetricFamily, "truncated_rows", "Rows cut to fit the model.", [], {"": self.truncated_rows}),
             (GaugeMetricFamily, "queued_rows", "Rows waiting for the model.", [], {"": self.queued_rows()}),
             (GaugeMetricFamily, "kv_cache_blocks", "Of 16 tokens each.", ["kind"], self.cache_blocks()),
             (GaugeMetricFamily, "gpu_memory_bytes", "GPU memory, as torch sees it.", ["kind"], self.gpu_memory()),

@@ -15,10 +15,18 @@ Declared = TypeVar("Declared", bound=msgspec.Struct)
 WITHOUT_EFFECT = frozenset(
     {
         *("user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier", "store"),  # OpenAI's
-        *("timeout", "priority"),  # Triton's
-        "content_type",  # KServe's and MLServer's
+        *("timeout", "priority", "binary_data_output", "triton_enable_empty_final_response"),  # Triton's
+        *("content_type", "headers"),  # KServe's and MLServer's
     }
 )
+# Triton's extensions that this server lacks. Some clients always send them, as 0, false or an empty string.
+_MISSING_EXTENSIONS = {
+    **dict.fromkeys(("sequence_id", "sequence_start", "sequence_end"), "the server keeps no state between requests"),
+    **dict.fromkeys(
+        ("shared_memory_region", "shared_memory_byte_size", "shared_memory_offset"),
+        "tensors must be in the request and the reply",
+    ),
+}
 # These parameters of transformers' pipelines are texts, even if they look like JSON.
 _PIPELINE_TEXTS = frozenset(
     {"prompt", "prefix", "text", "question", "context", "hypothesis_template", "stop_sequence", "stop_strings"}
@@ -30,8 +38,15 @@ class NoParameters(msgspec.Struct, frozen=True):
 
 
 def effective(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Leaves out those that are null, and those that cannot change an answer."""
-    return {name: value for name, value in given.items() if value is not None and name not in WITHOUT_EFFECT}
+    """Leaves out those that are null, and those that cannot change an answer. Raises OptionError."""
+    wanted = {}
+    for name, value in given.items():
+        if name in _MISSING_EXTENSIONS:
+            if value:
+                raise OptionError(name, f"is not supported; {_MISSING_EXTENSIONS[name]}")
+        elif value is not None and name not in WITHOUT_EFFECT:
+            wanted[name] = value
+    return wanted
 
 
 def parse(declared: type[Declared], given: Mapping[str, Any]) -> Declared:
@@ -58,10 +73,11 @@ def _checked(declared: type[msgspec.Struct], name: str, value: Any) -> Any:
 
 
 def _from_json(value: Any) -> Any:
-    """A parameter of protocol v2 is one value, so its clients send a list or an object as JSON in a string."""
-    if type(value) is str and value.startswith(("[", "{")):
+    """Protocol v2 has no lists or objects, and KServe's gRPC client no fractions, so they come as JSON in a string."""
+    if type(value) is str:
         with suppress(orjson.JSONDecodeError):
-            return orjson.loads(value)
+            if isinstance(decoded := orjson.loads(value), list | dict | float):
+                return decoded
     return value
 
 

@@ -20,6 +20,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "BYTES": np.dtype(object),
 }
 DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
+# For each of NumPy's kinds of type, the kinds that are converted to it.
+_CONVERTIBLE = {"b": "iu", "i": "biu", "u": "biu", "f": "biuf", "O": ""}
 
 # The name of an input that came without one, as KServe v1 allows.
 UNNAMED = "input"
@@ -39,6 +41,18 @@ class TensorSpec:
     """The values allowed. On a GPU, an index out of range would break the device for every later request."""
     optional: bool = False
     holds_json: bool = False
+
+    def converted(self, array: Array) -> Array:
+        """Numbers take the declared type. Floats are rounded, as they are from JSON, and integers must fit."""
+        dtype = DTYPES[self.datatype]
+        if array.dtype == dtype or array.dtype.kind not in _CONVERTIBLE[dtype.kind]:
+            return array
+        with np.errstate(over="ignore"):
+            result = array.astype(dtype)
+        is_kept = np.isinf(result) == np.isinf(array) if dtype.kind == "f" else result == array
+        if not is_kept.all():
+            raise BadRequestError(f"input {self.name!r} holds a value that is out of range for {self.datatype}")
+        return result
 
     def check(self, array: Array) -> None:
         name, shape = self.name, array.shape
@@ -71,14 +85,15 @@ def texts(inputs: Tensors, name: str) -> list[str]:
 
 
 def check(inputs: Tensors, specs: Sequence[TensorSpec]) -> None:
-    """A model that declares no inputs takes any."""
+    """Also gives the inputs their declared types, in place. A model that declares no inputs takes any."""
     known = [spec.name for spec in specs]
     for name in inputs if specs else ():
         if name not in known:
             raise BadRequestError(f"unknown input {name!r}; the model takes {', '.join(known)}")
     for spec in specs:
         if spec.name in inputs:
-            spec.check(inputs[spec.name])
+            inputs[spec.name] = array = spec.converted(inputs[spec.name])
+            spec.check(array)
         elif not spec.optional:
             raise BadRequestError(f"input {spec.name!r} is missing")
 

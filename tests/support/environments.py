@@ -12,6 +12,7 @@ from slicewise.local.tools import user_cache
 
 PACKAGES = {
     "kserve": ["kserve==0.21.0"],
+    "langchain": ["langchain-openai==1.8.11"],
     "mlserver": ["mlserver==1.7.1", "uvloop==0.21.0"],
     "mosec": ["mosec==0.9.8"],
     "torchserve": ["torchserve==0.12.0", "torch-model-archiver==0.12.0", "setuptools<80"],

@@ -1,12 +1,12 @@
 """What every protocol does with an inference request, whatever its format."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
-from slicewise_server.errors import BadRequestError, RequestError, one_line
+from slicewise_server.errors import RequestError, one_line
 from slicewise_server.model import Answer, Model
 from slicewise_server.protocols.headers import OBJECTIVE_HEADER, Headers, request_id, seconds
 from slicewise_server.scheduling.batcher import Watcher
@@ -42,6 +42,7 @@ async def exchange(
         answered = monotonic()
         reply = encode(answer)
         metrics.encode.observe(encoding := monotonic() - answered)
+    metrics.truncated_rows += len(answer.truncated_rows)
     on_the_loop, usage = decoding + encoding + _OVERHEAD_SECONDS, answer.usage
     return reply, answer.is_cacheable, timing(usage.alone + on_the_loop, max(usage.work, on_the_loop))
 
@@ -76,11 +77,3 @@ def accounted(model: Model, headers: Headers, tracing: "Tracing | None") -> Iter
 
 def _described(headers: Headers) -> str:
     return f"request {identifier!r}" if (identifier := request_id(headers)) else "a request"
-
-
-def selected(outputs: Tensors, names: Collection[str]) -> Tensors:
-    """The outputs that a request named or, if it named none, all."""
-    for name in names:
-        if name not in outputs:
-            raise BadRequestError(f"unknown output {name!r}; the model gives {', '.join(outputs)}")
-    return {name: outputs[name] for name in names} if names else outputs

@@ -1,13 +1,14 @@
-"""KServe's v1 protocol: a list of instances in, and a list of predictions out."""
+"""KServe's v1 protocol: rows in `instances` give `predictions`, and columns in `inputs` give `outputs`."""
 
 import base64
 from collections.abc import Sequence
+from types import NoneType
 from typing import Any
 
 import orjson
 
 from slicewise_server import limits
-from slicewise_server.errors import BadRequestError, RequestError
+from slicewise_server.errors import BadRequestError, OptionError, RequestError
 from slicewise_server.model import Answer, Model
 from slicewise_server.protocols import wire
 from slicewise_server.protocols.exchange import Decoded
@@ -17,31 +18,63 @@ from slicewise_server.tensors import UNNAMED, Array, TensorSpec, objects
 _INFERRED = {bool: "BOOL", int: "INT64", float: "FP32", str: "BYTES", bytes: "BYTES"}
 # Where TorchServe's clients put a model's only input.
 _ENVELOPES = ({"data"}, {"body"})
+_FIELDS = frozenset({"instances", "inputs", "signature_name", "id", "model_name"})
 
 
 def decode(model: Model, request: Request) -> Decoded[Response]:
-    message, task = wire.json_object(request.content()), model.task
-    instances, parameters = message.get("instances", message.get("inputs")), message.get("parameters") or {}
-    if type(instances) is not list or not 0 < len(instances) <= task.max_request_rows:
-        raise BadRequestError(f"'instances' must be a list of 1 to {task.max_request_rows} rows")
-    if type(parameters) is not dict:
-        raise BadRequestError("'parameters' must be an object")
+    message = wire.json_object(request.content())
+    task = model.task
+    if message.get("signature_name") not in (None, "", "serving_default"):
+        raise OptionError("signature_name", "may only be serving_default")
+    instances = message.get("instances")
+    given = message.get("inputs")
+    if instances is not None and given is not None:
+        raise BadRequestError("the body may have 'instances' or 'inputs', but not both")
     declared = {spec.name: spec.datatype for spec in task.inputs}
-    rows = [_named(instance, list(declared)) for instance in instances]
-    if not rows[0] or any(row.keys() != rows[0].keys() for row in rows):
-        raise BadRequestError("all 'instances' must have the same inputs, and at least one")
-    inputs = {name: _tensor(name, [_unwrapped(row[name]) for row in rows], declared.get(name)) for name in rows[0]}
+    has_rows = given is None or type(given) is list
+    if has_rows:
+        columns = _transposed(instances or given, list(declared), task.max_request_rows)
+    else:
+        columns = _columns(given, list(declared))
+    inputs = {name: _tensor(name, list(map(_unwrapped, rows)), declared.get(name)) for name, rows in columns.items()}
 
     def encode(answer: Answer) -> Response:
-        columns = {name: _rows(name, array, task.outputs) for name, array in answer.outputs.items()}
-        if len(columns) == 1:
-            return Response.json({"predictions": next(iter(columns.values()))})
-        if len(set(map(len, columns.values()))) > 1:
-            raise RequestError("the outputs differ in their number of rows, which protocol v1 cannot carry")
-        by_row = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        return Response.json({"predictions": by_row})
+        outputs = {name: _rows(name, array, task.outputs) for name, array in answer.outputs.items()}
+        reply: dict[str, Any] = {}
+        # A list in `inputs` gets both: KServe's runtimes take it for rows, and TensorFlow Serving for one column.
+        if has_rows:
+            reply["predictions"] = _predictions(outputs)
+        if given is not None:
+            reply["outputs"] = outputs if len(outputs) > 1 else next(iter(outputs.values()))
+        if answer.truncated_rows:
+            reply["truncated_rows"] = answer.truncated_rows
+        return Response.json(reply)
 
-    return inputs, parameters, encode
+    return inputs, wire.parameters(message, _FIELDS), encode
+
+
+def _transposed(instances: Any, declared: list[str], max_rows: int) -> dict[str, list[Any]]:
+    if type(instances) is not list or not 0 < len(instances) <= max_rows:
+        raise BadRequestError(f"'instances' must be a list of 1 to {max_rows} rows")
+    rows = [_named(instance, declared) for instance in instances]
+    if not rows[0] or any(row.keys() != rows[0].keys() for row in rows):
+        raise BadRequestError("all 'instances' must have the same inputs, and at least one")
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def _columns(given: Any, declared: list[str]) -> dict[str, list[Any]]:
+    """A value that is no list is one row."""
+    if not (named := _named(given, declared)):
+        raise BadRequestError("'inputs' must name at least one input")
+    return {name: value if type(value) is list else [value] for name, value in named.items()}
+
+
+def _predictions(outputs: dict[str, list[Any]]) -> list[Any]:
+    if len(outputs) == 1:
+        return next(iter(outputs.values()))
+    if len(set(map(len, outputs.values()))) > 1:
+        raise RequestError("the outputs differ in their number of rows, which 'predictions' cannot carry")
+    return [dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True)]
 
 
 def _named(instance: Any, declared: list[str]) -> dict[str, Any]:
@@ -56,10 +89,9 @@ def _named(instance: Any, declared: list[str]) -> dict[str, Any]:
 def _unwrapped(value: Any) -> Any:
     if type(value) is not dict or value.keys() != {"b64"}:
         return value
-    try:
-        return base64.b64decode(value["b64"])
-    except (TypeError, ValueError):
-        raise BadRequestError("'b64' must be text in base64") from None
+    if type(text := value["b64"]) is not str:
+        raise BadRequestError("'b64' must be text in base64")
+    return wire.from_base64("'b64'", text.encode())
 
 
 def _tensor(name: str, values: list[Any], datatype: str | None) -> Array:
@@ -69,7 +101,7 @@ def _tensor(name: str, values: list[Any], datatype: str | None) -> Array:
         shape.append(len(level[0]))
         level = [value for each in level for value in each]
     kinds = set(map(type, level))
-    datatype = datatype or ("FP32" if float in kinds else _INFERRED.get(next(iter(kinds), float), "FP32"))
+    datatype = datatype or ("FP32" if kinds & {float, NoneType} else _INFERRED.get(next(iter(kinds), float), "FP32"))
     wire.check_header(name, datatype, shape)
     return wire.from_values(name, datatype, shape, values)
 

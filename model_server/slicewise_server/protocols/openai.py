@@ -10,7 +10,13 @@ from slicewise_server.model import Answer, Model
 from slicewise_server.protocols import wire
 from slicewise_server.protocols.exchange import Decoded
 from slicewise_server.protocols.http.messages import Request, Response
+from slicewise_server.tasks.task import Interface
 from slicewise_server.tensors import Tensors, strings
+
+_FIELDS = frozenset({"model", "input", "encoding_format"})
+# Padded token ids take 16 bytes each with their mask, so this is 64 MiB.
+_MAX_PADDED_TOKENS = 2**22
+_ADVICE = "In LangChain, set check_embedding_ctx_length=False. The model's own ids may go as 'input_ids' over v2"
 
 
 def card(model: Model) -> dict[str, Any]:
@@ -30,45 +36,61 @@ def as_several(given: Any) -> Any:
     return [given] if is_one else given
 
 
+def may_embed(task: Interface) -> bool:
+    """A handler need not declare its outputs."""
+    return not task.outputs or any(spec.name == "embedding" for spec in task.outputs)
+
+
 def decode_embeddings(model: Model, request: Request) -> Decoded[Response]:
     message = wire.json_object(request.content())
     if type(message.get("model")) is not str:
         raise BadRequestError("'model' must name the model")
     model.require(message["model"])
-    if model.task.outputs and all(spec.name != "embedding" for spec in model.task.outputs):
+    task = model.task
+    if not may_embed(task):
         raise BadRequestError(f"model {model.name!r} makes no embeddings")
-    encoding, dimensions = message.get("encoding_format") or "float", message.get("dimensions")
+    encoding = message.get("encoding_format") or "float"
     if encoding not in ("float", "base64"):
-        raise BadRequestError("'encoding_format' must be float or base64")
-    if dimensions is not None and (type(dimensions) is not int or dimensions < 1):
-        raise BadRequestError("'dimensions' must be a positive number")
+        raise OptionError("encoding_format", "must be float or base64")
+    parameters = wire.parameters(message, _FIELDS)
+    # Clients often state the size that they expect, which is harmless for a model that has only that size.
+    is_fixed = "dimensions" not in task.declared_parameters.__struct_fields__
+    expected_size = parameters.pop("dimensions", None) if is_fixed else None
 
     def encode(answer: Answer) -> Response:
         if "embedding" not in answer.outputs or answer.outputs["embedding"].ndim != 2:
             raise BadRequestError(f"model {model.name!r} makes no embeddings")
         vectors = np.ascontiguousarray(answer.outputs["embedding"], np.float32)  # orjson takes no other layout.
-        if dimensions and dimensions > vectors.shape[1]:
-            raise BadRequestError(f"'dimensions' may be at most {vectors.shape[1]}")
-        if dimensions and dimensions < vectors.shape[1]:
-            kept = vectors[:, :dimensions]
-            vectors = kept / np.linalg.norm(kept, axis=1, keepdims=True).clip(1e-12)
+        if expected_size not in (None, size := vectors.shape[1]):
+            raise OptionError("dimensions", f"may only be {size}, since this model's embeddings cannot be shortened")
         rows = [base64.b64encode(row.tobytes()).decode() if encoding == "base64" else row for row in vectors]
         data = [{"object": "embedding", "index": index, "embedding": row} for index, row in enumerate(rows)]
         usage = {"prompt_tokens": answer.size, "total_tokens": answer.size}
-        return Response.json({"object": "list", "model": model.name, "data": data, "usage": usage})
+        reply = {"object": "list", "model": model.name, "data": data, "usage": usage}
+        if answer.truncated_rows:
+            reply["truncated_rows"] = answer.truncated_rows
+        return Response.json(reply)
 
-    return _inputs(message.get("input"), model.task.max_request_rows), {}, encode
+    return _inputs(message.get("input"), task), parameters, encode
 
 
-def _inputs(given: Any, max_rows: int) -> Tensors:
+def _inputs(given: Any, task: Interface) -> Tensors:
     rows = as_several(given)
+    max_rows = task.max_request_rows
     if type(rows) is not list or not 0 < len(rows) <= max_rows or set(map(type, rows)) not in ({str}, {list}):
-        raise BadRequestError(f"'input' must be a text or a list of token ids, or a list of 1 to {max_rows} of either")
+        raise OptionError("input", f"must be a text or a list of token ids, or a list of 1 to {max_rows} of either")
     if type(rows[0]) is str:
-        return {"text": strings(rows)}
+        return {task.inputs[0].name if len(task.inputs) == 1 else "text": strings(rows)}
+    # On this route ids are mostly OpenAI's, which LangChain sends by default. The model would make noise of them.
+    if not task.detects_foreign_tokens:
+        raise OptionError("input", f"must be text, since this model cannot tell whose token ids it is given. {_ADVICE}")
+    return _token_ids(rows)
+
+
+def _token_ids(rows: list[list[Any]]) -> Tensors:
     lengths = np.array([len(row) for row in rows])
-    if not 0 < lengths.min() <= lengths.max() <= 2**22 // len(rows):
-        raise BadRequestError("'input' has a list of token ids that is empty or far too long")
+    if not 0 < lengths.min() <= lengths.max() <= _MAX_PADDED_TOKENS // len(rows):
+        raise OptionError("input", f"has a list of token ids that is empty or far too long. {_ADVICE}")
     mask = np.arange(lengths.max()) < lengths[:, None]
     ids = np.zeros(mask.shape, np.int64)
     ids[mask] = wire.from_values("input", "INT64", [int(lengths.sum())], [each for row in rows for each in row])

@@ -1,14 +1,17 @@
 """An OpenAPI description with examples for the loaded model, and a page to try them on. It needs no internet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
+from msgspec import inspect
 from swagger_ui_bundle import swagger_ui_path
 
+from slicewise_server.errors import BadRequestError
 from slicewise_server.model import Model
-from slicewise_server.protocols import metadata
+from slicewise_server.protocols import metadata, openai, wire
 from slicewise_server.protocols.http.messages import Response
-from slicewise_server.tensors import DTYPES, TensorSpec
+from slicewise_server.tensors import TensorSpec
 
 Json = dict[str, Any]
 
@@ -41,6 +44,37 @@ def _json(schema: Json, **more: Any) -> Json:
     return {"content": {"application/json": {"schema": schema, **more}}}
 
 
+def _schema(kind: inspect.Type) -> Json:
+    """msgspec's own schemas are for OpenAPI 3.1, which the bundled page cannot show."""
+    match kind:
+        case inspect.Metadata():
+            return _schema(kind.type)
+        case inspect.UnionType():
+            choices = [_schema(each) for each in kind.types if not isinstance(each, inspect.NoneType)]
+            return choices[0] if len(choices) == 1 else {"anyOf": choices}
+        case inspect.IntType() | inspect.FloatType():
+            bounds = {name: bound for name, bound in (("minimum", kind.ge), ("maximum", kind.le)) if bound is not None}
+            return {"type": "integer" if isinstance(kind, inspect.IntType) else "number", **bounds}
+        case inspect.LiteralType():
+            return {"enum": list(kind.values)}
+        case inspect.EnumType():
+            return {"enum": [each.value for each in kind.cls]}
+        case inspect.CollectionType():
+            return _list(_schema(kind.item_type))
+        case inspect.DictType():
+            return {"type": "object", "additionalProperties": _schema(kind.value_type)}
+        case inspect.BoolType():
+            return {"type": "boolean"}
+        case inspect.StrType():
+            return {"type": "string"}
+    return {}
+
+
+def _parameters(declared: type[msgspec.Struct]) -> dict[str, Json]:
+    """Defaults are left out, since a model's own files may set others."""
+    return {field.name: _schema(inspect.type_info(field.type)) for field in msgspec.structs.fields(declared)}
+
+
 def _example(spec: TensorSpec) -> Json:
     shape = [abs(size) for size in spec.shape]
     data: Any = {"BYTES": "A delight.", "BOOL": False}.get(spec.datatype, 0)
@@ -49,16 +83,33 @@ def _example(spec: TensorSpec) -> Json:
     return {"name": spec.name, "datatype": spec.datatype, "shape": shape, "data": data}
 
 
+def _unserved(model: Model) -> Iterator[str]:
+    if not model.ready:
+        return
+    if not openai.may_embed(model.task):
+        yield "/v1/embeddings"
+    try:
+        _ = model.generator
+    except BadRequestError:
+        yield from ("/v1/completions", "/v1/chat/completions")
+
+
 def document(model: Model) -> Json:
     text: Json = {"type": "string"}
     inputs = model.task.inputs if model.ready else ()
-    examples = list(map(_example, inputs))
+    examples = [_example(spec) for spec in inputs if not spec.optional]
+    parameters = _parameters(model.task.declared_parameters) if model.ready else {}
+    generation = parameters | {"model": text, "stream": {"type": "boolean"}}
+    truncated_rows = _list({"type": "integer"}) | {"description": "The rows that were cut to fit the model, if any"}
     fields: dict[str, Json] = {
         "name": text,
-        "datatype": text | {"enum": list(DTYPES)},
+        "datatype": text | {"enum": list(wire.INPUT_DTYPES)},
         "shape": _list({"type": "integer"}),
     }
     tensors = _list(_object(*fields, **fields, data=_list({}), parameters=_object()))
+    output_parameters = _object(binary_data={"type": "boolean"}, classification={"type": "integer"})
+    requested_outputs = _list(_object("name", name=text, parameters=output_parameters))
+    reply_parameters = _object(truncated_rows=text | {"description": "The rows that were cut, as a list in JSON"})
 
     def get(summary: str) -> Json:
         return {"get": {"summary": summary, "responses": {"200": {"description": "OK", **_json(_object())}}}}
@@ -78,31 +129,44 @@ def document(model: Model) -> Json:
     paths = {
         f"/v2/models/{model.name}/infer": post(
             "Open Inference Protocol v2",
-            _object("inputs", id=text, parameters=_object(), inputs=tensors, outputs=_list(_object("name", name=text))),
+            _object("inputs", id=text, parameters=_object(**parameters), inputs=tensors, outputs=requested_outputs),
             {"inputs": examples},
-            _object("model_name", "outputs", model_name=text, model_version=text, id=text, outputs=tensors),
+            _object(
+                "model_name",
+                "outputs",
+                model_name=text,
+                model_version=text,
+                id=text,
+                parameters=reply_parameters,
+                outputs=tensors,
+            ),
         ),
         f"/v1/models/{model.name}:predict": post(
             "KServe v1",
-            _object("instances", instances=_list({}), parameters=_object()),
+            _object(instances=_list({}), inputs={}, parameters=_object(**parameters)),
             {"instances": [{example["name"]: example["data"][0] for example in examples}]},
-            _object("predictions", predictions=_list({})),
+            _object(predictions=_list({}), outputs={}, truncated_rows=truncated_rows),
         ),
         "/v1/embeddings": post(
             "OpenAI embeddings",
-            _object("model", "input", model=text, input={}, encoding_format=text, dimensions={"type": "integer"}),
+            _object("model", "input", **parameters | {"model": text, "input": {}, "encoding_format": text}),
             {"model": model.name, "input": "A delight."},
-            _object("data", data=_list(_object(index={"type": "integer"}, embedding={})), usage=_object()),
+            _object(
+                "data",
+                data=_list(_object(index={"type": "integer"}, embedding={})),
+                usage=_object(),
+                truncated_rows=truncated_rows,
+            ),
         ),
         "/v1/completions": post(
             "OpenAI completions",
-            _object("model", "prompt", model=text, prompt={}, stream={"type": "boolean"}),
+            _object("model", "prompt", **generation | {"prompt": {}}),
             {"model": model.name, "prompt": "Once upon a time", "max_tokens": 20},
             _object("choices", choices=_list(_object(text=text)), usage=_object()),
         ),
         "/v1/chat/completions": post(
             "OpenAI chat completions",
-            _object("model", "messages", model=text, messages=_list(_object(role=text)), stream={"type": "boolean"}),
+            _object("model", "messages", **generation | {"messages": _list(_object(role=text))}),
             {"model": model.name, "messages": [{"role": "user", "content": "Hello."}], "max_tokens": 20},
             _object("choices", choices=_list(_object(message=_object())), usage=_object()),
         ),
@@ -113,5 +177,7 @@ def document(model: Model) -> Json:
         "/v2": get("The server's name, version and extensions"),
         "/v1/models": get("The model's name, for OpenAI's and KServe's clients"),
     }
+    for path in _unserved(model):
+        del paths[path]
     info = {"title": f"Slicewise: {model.name}", "version": metadata.of_server()["version"]}
     return {"openapi": "3.0.3", "info": info, "paths": paths}

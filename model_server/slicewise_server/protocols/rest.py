@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from slicewise_server.errors import NotFoundError, RequestError
 from slicewise_server.model import VERSION, Model
-from slicewise_server.protocols import kserve_v1, metadata, openai, openapi, v2_rest
+from slicewise_server.protocols import kserve_v1, metadata, openai, openapi, triton_config, v2_rest
 from slicewise_server.protocols.completions import Completion
 from slicewise_server.protocols.exchange import Decoded, exchange
 from slicewise_server.protocols.headers import OBJECTIVE_HEADER, REQUEST_ID_HEADER, TIMEOUT_HEADER, seconds
@@ -59,7 +59,7 @@ class Routes:
         for base in (v2, f"{v2}/versions/{VERSION}"):
             posts[f"{base}/infer"] = v2_rest.decode
             gets[base] = lambda: Response.json(metadata.of_model(model))
-            gets[f"{base}/config"] = lambda: Response.json(metadata.triton_config(model))
+            gets[f"{base}/config"] = lambda: Response.json(triton_config.of_model(model))
             gets[f"{base}/ready"] = self._readiness
         self._posts = {path.encode(): decode for path, decode in posts.items()}
         self._gets = {path.encode(): respond for path, respond in gets.items()}

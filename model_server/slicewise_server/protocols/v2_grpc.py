@@ -11,8 +11,8 @@ from open_inference.grpc import protocol
 from slicewise_server import limits
 from slicewise_server.errors import BadRequestError, RequestError
 from slicewise_server.model import VERSION, Answer, Model
-from slicewise_server.protocols import metadata, wire
-from slicewise_server.protocols.exchange import Decoded, exchange, selected
+from slicewise_server.protocols import metadata, triton_config, v2, wire
+from slicewise_server.protocols.exchange import Decoded, exchange
 from slicewise_server.tensors import DATATYPES, Array
 
 if TYPE_CHECKING:
@@ -48,22 +48,28 @@ def create_server(service: "Service", socket: str) -> grpc.aio.Server:
         "ModelMetadata": service.model_metadata,
         "ModelInfer": service.model_infer,
     }
-    handlers = {name: _handler(name, method) for name, method in methods.items()}
+    handlers = {
+        name: _handler(method, getattr(protocol, f"{name}Request"), getattr(protocol, f"{name}Response"))
+        for name, method in methods.items()
+    }
+    # Triton's request has the same fields as that for metadata.
+    handlers["ModelConfig"] = _handler(
+        service.model_config, protocol.ModelMetadataRequest, triton_config.response_type()
+    )
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("inference.GRPCInferenceService", handlers)])
     server.add_insecure_port(f"unix-abstract:{socket[1:]}" if socket.startswith("\0") else f"unix:{socket}")
     return server
 
 
-def _handler(name: str, method: Callable[[Any, Any], Awaitable[dict[str, Any]]]) -> Any:
+def _handler(method: Callable[[Any, Any], Awaitable[dict[str, Any]]], request_type: Any, response_type: Any) -> Any:
     """Each method returns the fields of its response."""
-    request_type, response_type = getattr(protocol, f"{name}Request"), getattr(protocol, f"{name}Response")
 
     def parse(message: bytes) -> Any:
         """Left to grpcio, a corrupt message would get UNKNOWN, which a router holds against the pod."""
         try:
             return request_type.FromString(message)
         except DecodeError:
-            raise BadRequestError(f"the message is not a valid {name}Request") from None
+            raise BadRequestError(f"the message is not a valid {request_type.__name__}") from None
 
     async def handle(message: bytes, context: Any) -> Any:
         try:
@@ -98,6 +104,10 @@ class Service:
         self.model.require(request.name, request.version)
         return metadata.of_model(self.model)
 
+    async def model_config(self, request: Any, _: Any) -> dict[str, Any]:
+        self.model.require(request.name, request.version)
+        return {"config": triton_config.of_model(self.model)}
+
     async def model_infer(self, request: Any, context: Any) -> dict[str, Any]:
         self.model.require(request.model_name, request.model_version)
         self.in_flight += 1
@@ -105,7 +115,7 @@ class Service:
         # Only the values of names that end in -bin are bytes.
         headers = {name.encode(): value.encode() for name, value in context.invocation_metadata() if type(value) is str}
         fields, is_cacheable, timing = await exchange(
-            self.model, lambda: _decode(request), headers, context.time_remaining() or None, self.tracing
+            self.model, lambda: _decode(self.model, request), headers, context.time_remaining() or None, self.tracing
         )
         context.set_trailing_metadata((("server-timing", timing.decode()),))
         if not is_cacheable:
@@ -116,18 +126,18 @@ class Service:
         self.in_flight -= 1
 
 
-def _decode(request: Any) -> Decoded[dict[str, Any]]:
+def _decode(model: Model, request: Any) -> Decoded[dict[str, Any]]:
     raws = list(request.raw_input_contents) or [None] * len(request.inputs)
     if not request.inputs or len(raws) != len(request.inputs):
         raise BadRequestError("the request needs 'inputs', and either no 'raw_input_contents' or one for each")
     inputs = {tensor.name: _tensor(tensor, raw) for tensor, raw in zip(request.inputs, raws, strict=True)}
     if len(inputs) != len(raws):
         raise BadRequestError("'inputs' names a tensor twice")
-    parameters = {name: value for name, each in request.parameters.items() for _, value in each.ListFields()}
+    class_counts = {each.name: v2.class_count(model.task, each.name, _parameters(each)) for each in request.outputs}
 
     def encode(answer: Answer) -> dict[str, Any]:
-        outputs = selected(answer.outputs, [output.name for output in request.outputs])
-        return {
+        outputs = v2.requested_outputs(answer.outputs, class_counts)
+        fields = {
             "model_name": request.model_name,
             "model_version": VERSION,
             "id": request.id,
@@ -138,15 +148,27 @@ def _decode(request: Any) -> Decoded[dict[str, Any]]:
             # Triton's client reads nothing else.
             "raw_output_contents": [wire.to_raw(array) for array in outputs.values()],
         }
+        if answer.truncated_rows:
+            fields["parameters"] = {"truncated_rows": {"string_param": v2.truncated_rows(answer)}}
+        return fields
 
-    return inputs, parameters, encode
+    return inputs, _parameters(request), encode
+
+
+def _parameters(owner: Any) -> dict[str, Any]:
+    return {name: value for name, each in owner.parameters.items() for _, value in each.ListFields()}
 
 
 def _tensor(tensor: Any, raw: bytes | None) -> Array:
     name, datatype, shape = tensor.name, tensor.datatype, list(tensor.shape)
     wire.check_header(name, datatype, shape)
+    given = _parameters(tensor)
+    v2.check_input(name, given)
     if raw is not None:
-        return wire.from_raw(name, datatype, shape, raw)
-    if datatype not in _CONTENTS:
+        array = wire.from_raw(name, datatype, shape, raw)
+    elif datatype in _CONTENTS:
+        values = list(getattr(tensor.contents, f"{_CONTENTS[datatype]}_contents"))
+        array = wire.from_values(name, datatype, shape, values)
+    else:
         raise BadRequestError(f"input {name!r}: {datatype} can be sent only in 'raw_input_contents'")
-    return wire.from_values(name, datatype, shape, list(getattr(tensor.contents, f"{_CONTENTS[datatype]}_contents")))
+    return v2.decoded_input(name, array, given)

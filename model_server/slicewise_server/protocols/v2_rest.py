@@ -6,40 +6,48 @@ import orjson
 
 from slicewise_server.errors import BadRequestError
 from slicewise_server.model import VERSION, Answer, Model
-from slicewise_server.protocols import wire
-from slicewise_server.protocols.exchange import Decoded, selected
+from slicewise_server.protocols import v2, wire
+from slicewise_server.protocols.exchange import Decoded
 from slicewise_server.protocols.http.messages import Request, Response
 from slicewise_server.tensors import DATATYPES, Tensors
 
 _JSON_LENGTH = b"Inference-Header-Content-Length"
 _JSON_LENGTH_KEY = _JSON_LENGTH.lower()
+# KServe's client repeats the path's model in the body.
+_REQUEST_FIELDS = frozenset({"id", "inputs", "outputs", "model_name", "model_version"})
+_TENSOR_FIELDS = frozenset({"name", "datatype", "shape", "data"})
 
 
 def decode(model: Model, request: Request) -> Decoded[Response]:
-    body: bytes | memoryview = request.content()
+    body = request.content()
     binary: bytes | memoryview = b""
     if (length := request.headers.get(_JSON_LENGTH_KEY)) is not None:
         if not (length.isdigit() and len(length) < 10 and int(length) <= len(body)):
             raise BadRequestError(f"{_JSON_LENGTH.decode()} must be a number of bytes within the body")
-        body, binary = memoryview(body)[: int(length)], memoryview(body)[int(length) :]
+        body, binary = body[: int(length)], memoryview(body)[int(length) :]
     message = wire.json_object(body)
     reply: dict[str, Any] = {"model_name": model.name, "model_version": VERSION}
     if (identifier := message.get("id")) is not None:
         if type(identifier) is not str:
             raise BadRequestError("'id' must be a string")
         reply["id"] = identifier
-    parameters = _parameters(message)
+    parameters = wire.parameters(message, _REQUEST_FIELDS)
     all_binary = parameters.pop("binary_data_output", False)
-    wanted = {
-        name: _parameters(entry).get("binary_data", all_binary) for name, entry in _by_name(message, "outputs").items()
-    }
+    is_binary = {}
+    class_counts = {}
+    for name, output in _by_name(message, "outputs").items():
+        given = wire.parameters(output, _TENSOR_FIELDS)
+        is_binary[name] = given.get("binary_data", all_binary)
+        class_counts[name] = v2.class_count(model.task, name, given)
 
     def encode(answer: Answer) -> Response:
+        if answer.truncated_rows:
+            reply["parameters"] = {"truncated_rows": v2.truncated_rows(answer)}
         reply["outputs"] = entries = []
         chunks = []
-        for name, array in selected(answer.outputs, wanted).items():
+        for name, array in v2.requested_outputs(answer.outputs, class_counts).items():
             entry: dict[str, Any] = {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
-            if wanted.get(name, all_binary):
+            if is_binary.get(name, all_binary):
                 chunks.append(wire.to_raw(array))
                 entry["parameters"] = {"binary_data_size": len(chunks[-1])}
             else:
@@ -55,20 +63,24 @@ def decode(model: Model, request: Request) -> Decoded[Response]:
 
 
 def _inputs(message: dict[str, Any], binary: bytes | memoryview) -> Tensors:
-    inputs, taken = {}, 0
+    inputs = {}
+    taken = 0
     for name, entry in _by_name(message, "inputs").items():
         datatype, shape, data = entry.get("datatype"), entry.get("shape"), entry.get("data")
         wire.check_header(name, datatype, shape)
-        size = _parameters(entry).get("binary_data_size")
+        given = wire.parameters(entry, _TENSOR_FIELDS)
+        v2.check_input(name, given)
+        size = given.get("binary_data_size")
         if type(size) is int and 0 <= size <= len(binary) - taken:
-            inputs[name] = wire.from_raw(name, datatype, shape, binary[taken : taken + size])
+            array = wire.from_raw(name, datatype, shape, binary[taken : taken + size])
             taken += size
         elif size is not None:
             raise BadRequestError(f"input {name!r}: 'binary_data_size' must be a number of bytes within the body")
         elif type(data) is list:
-            inputs[name] = wire.from_values(name, datatype, shape, data)
+            array = wire.from_values(name, datatype, shape, data)
         else:
             raise BadRequestError(f"input {name!r}: 'data' must be a list")
+        inputs[name] = v2.decoded_input(name, array, given)
     if not inputs:
         raise BadRequestError("the body must have a list of tensors in 'inputs'")
     if taken != len(binary):
@@ -87,9 +99,3 @@ def _by_name(message: dict[str, Any], field: str) -> dict[str, Any]:
             raise BadRequestError(f"{field!r} names {name!r} twice")
         named[name] = entry
     return named
-
-
-def _parameters(owner: dict[str, Any]) -> dict[str, Any]:
-    if type(parameters := owner.get("parameters") or {}) is not dict:
-        raise BadRequestError("'parameters' must be an object")
-    return parameters

@@ -1,40 +1,72 @@
-"""One tensor on the wire: as JSON values or as raw bytes, the same in every protocol."""
+"""What every protocol reads alike: a JSON body, its parameters, and a tensor as JSON values or as raw bytes."""
 
+import base64
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Container, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
 import orjson
 
+from slicewise_common import files
 from slicewise_server import limits
-from slicewise_server.errors import BadRequestError, RequestError
+from slicewise_server.errors import BadRequestError, OptionError, RequestError
 from slicewise_server.tensors import DTYPES, Array, objects, strings
+
+# NumPy has no BF16, and FP32 holds each of its values exactly.
+INPUT_DTYPES = DTYPES | {"BF16": DTYPES["FP32"]}
 
 _JSON_TYPES: dict[str, set[type]] = {
     "b": {bool},
     "i": {int},
     "u": {int},
-    "f": {int, float},
+    "f": {int, float, NoneType},  # JSON has no NaN, so encoders write null for a missing value.
     "O": {str, bytes},
 }
 _SIZE_TYPE = {int}
 _MAX_STRINGS = 2**16
+_DATA_URL = re.compile(rb"\Adata:[^,]{0,200};base64,")
+_FROM_URL_ALPHABET = bytes.maketrans(b"-_", b"+/")
 
 
-def json_object(body: bytes | memoryview) -> dict[str, Any]:
+def json_object(body: bytes) -> dict[str, Any]:
+    """The content type is not consulted, since `curl -d` calls any body a form."""
     try:
-        message = orjson.loads(body)
+        message = orjson.loads(files.decode(body))
+    except files.ReadError as error:
+        raise BadRequestError(f"the body cannot be read: {error}") from None
     except orjson.JSONDecodeError as error:
-        raise BadRequestError(f"the body is not JSON, or is nested too deeply: {error}") from None
+        found = error.doc[error.pos : error.pos + 20]
+        raise BadRequestError(f"the body is not JSON, or is nested too deeply: {error}, at {found!r}") from None
     if type(message) is not dict:
         raise BadRequestError("the body must be a JSON object")
     return message
 
 
+def parameters(owner: dict[str, Any], fields: Container[str]) -> dict[str, Any]:
+    """What is in `parameters`, and whatever stands beside it that is none of the protocol's own `fields`."""
+    if type(given := owner.get("parameters") or {}) is not dict:
+        raise BadRequestError("'parameters' must be an object")
+    for name, value in owner.items():
+        if name not in fields and name != "parameters" and given.setdefault(name, value) != value:
+            raise OptionError(name, "has one value in 'parameters', and another beside it")
+    return given
+
+
+def from_base64(what: str, text: bytes) -> bytes:
+    """In either alphabet, with or without line breaks, padding, or the head of a data: URL."""
+    digits = _DATA_URL.sub(b"", text).translate(_FROM_URL_ALPHABET, b" \t\r\n")
+    try:
+        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+    except ValueError:
+        raise BadRequestError(f"{what} must be text in base64") from None
+
+
 def check_header(name: str, datatype: Any, shape: Any) -> None:
-    if type(datatype) is not str or datatype not in DTYPES:
-        raise BadRequestError(f"input {name!r}: 'datatype' must be one of {', '.join(DTYPES)}")
+    if type(datatype) is not str or datatype not in INPUT_DTYPES:
+        raise BadRequestError(f"input {name!r}: 'datatype' must be one of {', '.join(INPUT_DTYPES)}")
     is_list = type(shape) is list and len(shape) <= limits.MAX_DIMENSIONS and set(map(type, shape)) <= _SIZE_TYPE
     if not is_list or min(shape, default=1) < 1:
         raise BadRequestError(
@@ -52,7 +84,7 @@ def from_values(name: str, datatype: str, shape: Sequence[int], values: list[Any
         if any(type(row) is not list or len(row) != size for row in values):
             raise BadRequestError(f"input {name!r}: the nested lists do not have the shape {list(shape)}")
         values = [value for row in values for value in row]
-    dtype = DTYPES[datatype]
+    dtype = INPUT_DTYPES[datatype]
     if not set(map(type, values)) <= _JSON_TYPES[dtype.kind]:
         raise BadRequestError(f"input {name!r} holds values that are not {datatype}")
     if len(values) != math.prod(shape):
@@ -65,14 +97,17 @@ def from_values(name: str, datatype: str, shape: Sequence[int], values: list[Any
 
 
 def from_raw(name: str, datatype: str, shape: Sequence[int], raw: bytes | memoryview) -> Array:
-    count, dtype = math.prod(shape), DTYPES[datatype]
+    count = math.prod(shape)
     if datatype == "BYTES":
         return objects(_prefixed(name, count, raw)).reshape(shape)
+    dtype = DTYPES["UINT16" if datatype == "BF16" else datatype]
     if len(raw) != count * dtype.itemsize:
         raise BadRequestError(
             f"input {name!r}: shape {list(shape)} needs {count * dtype.itemsize} bytes, not {len(raw)}"
         )
     array = np.frombuffer(raw, np.uint8) != 0 if datatype == "BOOL" else np.frombuffer(raw, dtype)
+    if datatype == "BF16":  # It is the upper half of an FP32.
+        array = (array.astype(np.uint32) << 16).view(np.float32)
     return array.reshape(shape)
 
 

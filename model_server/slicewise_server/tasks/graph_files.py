@@ -89,8 +89,12 @@ def _exported(program: Any) -> Graph:
     results = {name: nodes[node].meta["val"] for name, node in returned.items() if node in nodes}
 
     layout = program.call_spec.in_spec
+    # NumPy has no bf16, so these inputs arrive in fp32.
+    in_bf16 = [spec.name for spec in inputs if nodes[spec.name].meta["val"].dtype == torch.bfloat16]
 
     def forward(batch: dict[str, Any]) -> dict[str, Any]:
+        if in_bf16:
+            batch = batch | {name: batch[name].bfloat16() for name in in_bf16}
         arguments, keywords = layout.unflatten([batch.get(each, each) for each in given])
         # Not through __call__, whose hook checks the layout that we have just built, at twice a small model's cost.
         outputs = _named(module.forward(*arguments, **keywords))

@@ -21,13 +21,18 @@ class Interface:
     max_request_rows = limits.MAX_ROWS
     max_batch_rows: int | None = None
     declared_parameters: type[msgspec.Struct] = parameters.NoParameters
+    detects_foreign_tokens = False
+    """Whether `input_ids` from another tokenizer are refused, for lack of the model's own special tokens."""
 
     def read_parameters(self, given: Mapping[str, Any]) -> Parameters:
         """Every declared parameter, with its default if the request has none. Any other raises OptionError."""
         return msgspec.structs.asdict(parameters.parse(self.declared_parameters, given))
 
     def check(self, inputs: Tensors) -> int:
-        """Refuses what is plainly wrong, before any work is spent on it. Returns the number of rows."""
+        """Refuses what is plainly wrong, before any work is spent on it. Returns the number of rows.
+
+        Numbers are converted to their declared types, in place.
+        """
         tensors.check(inputs, self.inputs)
         return tensors.count_rows(inputs)
 

@@ -79,6 +79,7 @@ class TextTask(Task):
         )
         marked = tokenizer("a", return_special_tokens_mask=True)
         self._end_tokens = {end: marked["input_ids"][end] for end in (0, -1) if marked["special_tokens_mask"][end]}
+        self.detects_foreign_tokens = bool(self._end_tokens)
 
     @abstractmethod
     def _forward(self, batch: dict[str, Any]) -> dict[str, Any]:

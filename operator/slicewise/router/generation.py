@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 
 import msgspec
 
+from slicewise_common import files
+
 _USUAL_TOKENS, _MOST_TOKENS = 256, 4096
 # A token is about four bytes, and reading one of a prompt takes about an eighth of the time of making one.
 _PROMPT_BYTES_PER_TOKEN = 32
@@ -46,8 +48,8 @@ class Wish(NamedTuple):
     @classmethod
     def of(cls, body: bytes) -> Self:
         try:
-            asked = msgspec.json.decode(body, type=_Request)
-        except (ValueError, RecursionError):
+            asked = msgspec.json.decode(files.decode(body), type=_Request)
+        except (files.ReadError, ValueError, RecursionError):
             return cls()
         tokens = max(asked.max_completion_tokens or asked.max_tokens or _USUAL_TOKENS, 0)
         tokens, opening = min(tokens + len(body) // _PROMPT_BYTES_PER_TOKEN, _MOST_TOKENS), asked.opening()

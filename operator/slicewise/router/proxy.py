@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 SERVER_METADATA: Json = {
     "name": names.ROUTER_NAME,
     "version": version("slicewise"),
-    "extensions": ["binary_tensor_data"],
+    "extensions": ["binary_tensor_data", "classification", "model_configuration"],
 }
 
 _CLIENT_LEFT = 499  # As nginx logs it.

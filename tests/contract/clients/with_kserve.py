@@ -5,8 +5,8 @@ import sys
 
 from kserve import InferenceGRPCClient, InferenceRESTClient, InferInput, InferRequest, RESTConfig
 
-transport, address = sys.argv[1:]
-SENTENCES = ["Superb.", "Awful."]
+transport, address, _ = sys.argv[1:]
+SENTENCES = ["Superb.", "Awful. " * 600]
 
 
 def request(datatype, data):
@@ -27,10 +27,15 @@ async def main():
     if transport == "v1":
         reply = await client.infer(*where, {"instances": SENTENCES}, **model)
         labels, wrong = [row["label"] for row in reply["predictions"]], {"instances": [1.5]}
+        assert reply["truncated_rows"] == [1]
+        columns = await client.infer(*where, {"inputs": {"text": SENTENCES}}, **model)
+        assert columns["outputs"]["label"] == labels
     else:
         assert await client.is_server_ready(*where)
         reply = await client.infer(*where, request("BYTES", SENTENCES), **model)
         labels, wrong = reply.outputs[0].as_numpy().tolist(), request("FP32", [1.5])
+        rows = reply.parameters["truncated_rows"]
+        assert (rows.string_param if transport == "grpc" else rows) == "[1]"
     assert [each.decode() if isinstance(each, bytes) else each for each in labels] == ["POSITIVE", "NEGATIVE"]
     try:
         await client.infer(*where, wrong, **model)

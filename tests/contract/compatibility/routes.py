@@ -16,7 +16,7 @@ from tests.support.router_process import pod_address, router_process
 from tests.support.servers import server_process, write_handler
 
 _NAME = "probed"
-_RPCS = ("ServerLive", "ServerReady", "ServerMetadata", "ModelReady", "ModelMetadata", "ModelInfer")
+_RPCS = ("ServerLive", "ServerReady", "ServerMetadata", "ModelReady", "ModelMetadata", "ModelConfig", "ModelInfer")
 
 
 def _candidates():

@@ -12,11 +12,13 @@ class Declared(msgspec.Struct):
     bias: dict[int, float] = {}
     prompt: str = ""
     stop: str | list[str] = ""
+    share: float = 0
 
 
 def test_json_in_a_string_is_decoded_only_where_a_text_would_not_do():
     given = {"labels": '["a", "b"]', "bias": '{"7": 1.5}', "prompt": '{"a": 1}', "stop": "[1]"}
     assert parameters.parse(Declared, given) == Declared(["a", "b"], {7: 1.5}, '{"a": 1}', "[1]")
+    assert parameters.parse(Declared, {"share": "0.5", "prompt": "0.5"}) == Declared(share=0.5, prompt="0.5")
 
 
 @pytest.mark.parametrize("labels", ["a", "[a", "[1]", '{"a": 1}'])

@@ -16,6 +16,7 @@ from slicewise.router.http.request import JSON_LINE, Request
 from slicewise.router.http.upstream import STREAM_BYTES, Link, Links
 from slicewise.router.incoming import inflated
 from slicewise.router.trials import answers
+from slicewise_common import files
 
 _NOT_PASSED_ON = frozenset(
     b"connection content-length expect host http2-settings keep-alive proxy-authorization proxy-connection te "
@@ -57,10 +58,11 @@ class HttpCall(Call[HttpReply]):
 
     def model_in_body(self) -> str:
         is_plain = self.headers.get(b"content-encoding", b"identity").lower() == b"identity"
+        body = self.body if is_plain else inflated(self.body)
         try:
-            return msgspec.json.decode(self.body if is_plain else inflated(self.body), type=_Naming).model
-        except (ValueError, RecursionError):
-            raise RefusalError(400, "the body must be a JSON object that names a 'model'") from None
+            return msgspec.json.decode(files.decode(body), type=_Naming).model
+        except (files.ReadError, ValueError, RecursionError) as error:
+            raise RefusalError(400, f"the body must be a JSON object that names a 'model': {error}") from None
 
     def rows(self, reply: HttpReply) -> answers.Rows:
         headers = dict(line.lower().split(b": ", 1) for line in reply.lines.splitlines())

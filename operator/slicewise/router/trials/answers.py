@@ -38,8 +38,10 @@ def from_http(body: bytes, json_length: int | None) -> Rows:
         match document:
             case {"outputs": [{"datatype": _}, *_] as outputs}:
                 return _rows(list(_json_tensors(outputs, body[json_length:] if json_length else b"")))
-            case {"predictions": list(rows)}:
+            case {"predictions": list(rows)} | {"outputs": list(rows)}:
                 return rows
+            case {"outputs": dict(columns)} if _are_columns(columns):
+                return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
             case {"data": [{"embedding": _}, *_] as rows}:
                 return [{"embedding": _vector(row["embedding"])} for row in rows]
             case {"choices": list(choices)}:
@@ -66,6 +68,10 @@ def _as_value_error() -> Iterator[None]:
         yield
     except (LookupError, TypeError, AttributeError, RecursionError, struct.error, DecodeError) as error:
         raise ValueError(error) from error
+
+
+def _are_columns(outputs: dict[str, Any]) -> bool:
+    return all(isinstance(each, list) for each in outputs.values()) and len(set(map(len, outputs.values()))) == 1
 
 
 def _json_tensors(outputs: list[Any], binary: bytes) -> Iterator[_Tensor]:

@@ -11,6 +11,7 @@ from slicewise.router.call import Call, Reply
 from slicewise.router.errors import RefusalError
 from slicewise.router.split import Split
 from slicewise.router.trials.journal import Journal
+from slicewise_common import files
 
 _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=512)] | int | None
 _USAGE = 'as in {"reward": 1, "request_id": "..."} or {"reward": 1, "user": "..."}'
@@ -51,8 +52,8 @@ class Feedback:
 
     async def take(self, call: Call[Any], split: Split, ask_peers: AskPeers) -> Json:
         try:
-            posted = msgspec.json.decode(call.body, type=_Posted)
-        except (ValueError, RecursionError) as error:
+            posted = msgspec.json.decode(files.decode(call.body), type=_Posted)
+        except (files.ReadError, ValueError, RecursionError) as error:
             raise RefusalError(400, f"feedback must be a JSON object, {_USAGE}: {error}"[:400]) from None
         request, user = _encoded(posted.request_id), _encoded(posted.user) or split.user(call.headers)
         if not (request or user):

@@ -10,12 +10,11 @@ from slicewise_server.errors import BadRequestError
 from slicewise_server.model import Answer
 from slicewise_server.protocols import kserve_v1, openai, v2_rest
 from slicewise_server.protocols.http.messages import Request
+from slicewise_server.tasks.task import Interface
 from slicewise_server.tensors import DTYPES
 from tests.support.http import tensor
 
-MODEL = SimpleNamespace(
-    name="m", require=lambda _: None, task=SimpleNamespace(inputs=(), outputs=(), max_request_rows=9)
-)
+MODEL = SimpleNamespace(name="m", require=lambda _: None, task=Interface())
 
 
 def echoed(message, binary=None, decode=v2_rest.decode):
@@ -94,5 +93,7 @@ def test_any_v2_message_is_decoded_or_refused(sent, outputs, parameters):
 def test_any_v1_or_openai_message_is_decoded_or_refused(rows):
     with suppress(BadRequestError):
         assert len(echoed({"instances": rows}, decode=kserve_v1.decode)[0]["predictions"]) == len(rows)
+    with suppress(BadRequestError):
+        assert "outputs" in echoed({"inputs": rows}, decode=kserve_v1.decode)[0]
     with pytest.raises(BadRequestError, match=r"'input'|JSON|makes no embeddings"):
         echoed({"model": "m", "input": rows}, decode=openai.decode_embeddings)

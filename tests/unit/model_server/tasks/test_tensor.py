@@ -107,3 +107,16 @@ async def test_a_pickle_does_not_run_whether_alone_or_inside_an_export(tmp_path)
         async with served(uri=str(tmp_path / "bad.pt2"), allow_pickle=True):
             pass
     assert (tmp_path / "ran").exists()
+
+
+async def test_a_graph_in_bf16_takes_bf16_and_wider_floats(tmp_path):
+    torch.manual_seed(0)
+    net = torch.nn.Linear(2, 1, dtype=torch.bfloat16)
+    row = torch.tensor([[1.5, -2]], dtype=torch.bfloat16)
+    program = torch.export.export(net, (row.repeat(2, 1),), dynamic_shapes=[{0: Dim.DYNAMIC}])
+    torch.export.save(program, tmp_path / "model.pt2")
+    async with served(uri=str(tmp_path)) as server:
+        for datatype in ("BF16", "FP32", "FP64"):
+            status, reply = await server.post({"inputs": [tensor("input", datatype, [1, 2], row.tolist())]})
+            assert status == 200, reply
+            assert outputs(reply) == {"output": pytest.approx([net(row).item()])}

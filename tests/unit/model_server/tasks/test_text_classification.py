@@ -39,7 +39,7 @@ async def test_another_tokenizers_ids_are_refused_with_advice(tmp_path, ids):
             texts("a " * 600) | {"parameters": {"truncate": False}},
             "'truncate' is false, and a text has more than the model's 512 tokens",
         ),
-        (texts(*["a"] * 1025), "input 'text' may have 1024 rows, not 1025"),
+        (texts(*["a"] * 2049), "input 'text' may have 2048 rows, not 2049"),
         (texts("a") | {"outputs": [{"name": "logits"}]}, "unknown output 'logits'; the model gives label, score"),
     ],
 )

@@ -37,6 +37,8 @@ def entities(kind, score):
         (v2(label=["a", "b"], score=[0.9, 0.9]), v2(label=["a", "b"], score=[0.6, 0.7]), 1),
         (v2(label=["a", "b"], score=[0.9, 0.9]), v2(label=["a", "a"], score=[0.9, 0.9]), 0.5),
         (v2(label=["a", "b"]), v2(label=["a"]), 0),
+        ({"outputs": {"label": ["a", "b"]}}, {"outputs": {"label": ["a", "a"]}, "truncated_rows": [0]}, 0.5),
+        ({"outputs": [1, 2]}, {"outputs": [1, 3]}, 0.5),
         (v2(y=[[1.0, 0.0], [1.0, 0.0]]), v2(y=[[1.01, 0.01], [1.2, 0.0]]), 0.5),
         (v2(y=[[1e-6, 0.0]]), v2(y=[[0.0, 1e-6]]), 0),
         (v2(y=[100, 200]), v2(y=[100, 201]), 0.5),

@@ -94,3 +94,10 @@ async def test_all_caches_together_are_bounded(rig):
     for name, size in (("small", "6Mi"), ("a", "256Mi"), ("b", "200Mi")):
         rig.route((name, "Stable", 100), name=name, traffic={"cache": {"maxSize": size}})
     assert [route.cache.bounds[1] / 2**20 for route in rig.server.table.routes.values()] == [6, 125, 125]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+async def test_a_body_with_a_byte_order_mark_is_read_like_any_other(rig, pod, encoding):
+    body = '{"model": "m", "prompt": "é", "temperature": 0}'.encode(encoding)
+    replies = [await rig.post(path="/v1/completions", data=body) for _ in range(2)]
+    assert ([reply.data for reply in replies], pod.total) == ([body, body], 1)
