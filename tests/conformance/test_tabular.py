@@ -7,11 +7,18 @@ import pytest
 import xgboost
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
-from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import (
+    GradientBoostingRegressor,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from tests.support.conformance import Case, assert_conforms
@@ -35,6 +42,10 @@ def saved_as(name):
         getattr(model, "booster_", model).save_model(folder / name)
 
     return save
+
+
+def scaled_age():
+    return make_column_transformer((StandardScaler(), ["age"]), remainder="passthrough").set_output(transform="pandas")
 
 
 def stopped_xgboost():
@@ -78,6 +89,12 @@ SET_UPS = {
         FRAME,
         in_joblib,
     ),
+    "a pipeline into LightGBM's categories": (
+        lambda: make_pipeline(scaled_age(), lightgbm.LGBMRegressor(**TREES, **LEAVES)).fit(CATEGORIES, VALUES),
+        CATEGORIES,
+        in_joblib,
+    ),
+    "a vote": (lambda: VotingClassifier([("a", mixed_pipeline())], voting="soft").fit(FRAME, LABELS), FRAME, in_skops),
     "XGBClassifier": (lambda: xgboost.XGBClassifier(**TREES).fit(NUMBERS, CLASSES), NUMBERS, saved_as("model.ubj")),
     "XGBoost with categories": (
         lambda: xgboost.XGBRegressor(enable_categorical=True, **TREES).fit(CATEGORIES, VALUES),

@@ -63,11 +63,18 @@ def _read(file: ModelFile, allow_pickle: bool) -> Any:
 
 def _predictor(model: Any, threads: int) -> Predictor:
     model = getattr(model, "best_estimator_", model)
+    if booster := _booster(model, threads):
+        return booster
+    from slicewise_server.tasks.tabular import scikit_learn
+
+    last = _booster(model.steps[-1][1], threads) if hasattr(model, "steps") else None
+    if last and any(column.codes for column in last.columns):
+        return scikit_learn.before_booster(model, last)
+    return scikit_learn.from_estimator(model)
+
+
+def _booster(model: Any, threads: int) -> Predictor | None:
     libraries = {each.__module__.partition(".")[0] for each in type(model).__mro__}
     if "xgboost" in libraries:
         return boosters.from_xgboost(model, threads)
-    if "lightgbm" in libraries:
-        return boosters.from_lightgbm(model, threads)
-    from slicewise_server.tasks.tabular import scikit_learn
-
-    return scikit_learn.from_estimator(model)
+    return boosters.from_lightgbm(model, threads) if "lightgbm" in libraries else None

@@ -8,17 +8,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import StackingClassifier, StackingRegressor, VotingClassifier, VotingRegressor
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.impute import SimpleImputer
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from slicewise_server.errors import LoadError
+from slicewise_server.tasks.tabular.inputs import Schema
 from slicewise_server.tasks.tabular.predictor import Column, Kind, Predictor, to_matrix
 from slicewise_server.tensors import Array
 
 _TEXT = Column(kind=Kind.TEXT, example="text")
 _ANY = Column(kind=Kind.ANY)
+_OF_WHOLE_INPUT = (
+    MultiOutputClassifier,
+    MultiOutputRegressor,
+    OneVsRestClassifier,
+    StackingClassifier,
+    StackingRegressor,
+    VotingClassifier,
+    VotingRegressor,
+)
 
 
 def from_estimator(model: Any) -> Predictor:
@@ -41,6 +54,27 @@ def from_estimator(model: Any) -> Predictor:
     # K-means takes only the precision that it was fitted in.
     is_single = getattr(getattr(first, "cluster_centers_", None), "dtype", None) == np.float32
     return Predictor(columns, partial(_to_input, names, is_single), model.predict, predict_proba)
+
+
+def before_booster(pipeline: Any, booster: Predictor) -> Predictor:
+    """A booster takes categories only in pandas' own type, which a request cannot carry. So it is given their codes."""
+    if len(pipeline) == 1:
+        return booster
+    whole = from_estimator(pipeline)
+    schema = Schema(booster.columns)
+
+    def to_codes(columns: Sequence[Array]) -> Any:
+        transformed = pd.DataFrame(pipeline[:-1].transform(whole.to_input(columns)))
+        return booster.to_input(schema.convert([values.to_numpy(object) for _, values in transformed.items()]))
+
+    # A column that is passed through has the type of the booster's, under a prefix of ColumnTransformer's.
+    categorical = {str(column.name).removeprefix("remainder__"): column for column in booster.columns if column.codes}
+    is_passed = isinstance(pipeline[0], ColumnTransformer) and len(pipeline) == 2
+    columns = list(whole.columns)
+    for place, column in enumerate(columns):
+        if is_passed and column.kind is Kind.ANY and (passed := categorical.get(str(column.name))) and passed.codes:
+            columns[place] = replace(column, kind=passed.kind, example=next(iter(passed.codes)))
+    return replace(booster, columns=columns, to_input=to_codes)
 
 
 def _to_texts(columns: Sequence[Array]) -> list[str]:
@@ -68,13 +102,10 @@ def _first_step(model: Any) -> Any:
     for name in ("best_estimator_", "regressor_", "_preprocessor"):
         if (inner := getattr(model, name, None)) is not None:
             return _first_step(inner)
-    inner = getattr(model, "estimators_", None)
-    return _first_step(inner[0]) if isinstance(inner, list) and _all_take_text(inner) else model
-
-
-def _all_take_text(estimators: Sequence[Any]) -> bool:
-    """As in a one-against-the-rest classifier of texts."""
-    return bool(estimators) and all(hasattr(_first_step(each), "build_analyzer") for each in estimators)
+    # Each member of these ensembles sees all of the input.
+    if isinstance(model, _OF_WHOLE_INPUT):
+        return _first_step(model.estimators_[0])
+    return model
 
 
 def _columns(step: Any, count: int) -> list[Column]:
