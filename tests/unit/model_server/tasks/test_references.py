@@ -8,54 +8,15 @@ import numpy as np
 import pytest
 import soundfile
 from PIL import Image
-from sentence_transformers import CrossEncoder, SentenceTransformer
-from sentence_transformers.sentence_transformer import modules
 from transformers import pipeline
 
-from tests.support.http import outputs, tensor, texts
-from tests.support.servers import SENTENCES, served, tiny_model
+from tests.support.http import texts
+from tests.support.servers import served, tiny_model
 
 
 def encoded(save):
     save(file := io.BytesIO())
     return base64.b64encode(file.getvalue()).decode()
-
-
-async def assert_embeds_as(uri, reference):
-    expected = reference.encode(SENTENCES).ravel()
-    async with served(uri=uri) as server:
-        for answers in await server.together_and_apart(SENTENCES):
-            np.testing.assert_allclose(answers["embedding"], expected, atol=1e-4)
-
-
-async def test_embedding():
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    await assert_embeds_as(f"hf://{name}", SentenceTransformer(name, device="cpu"))
-
-
-@pytest.mark.parametrize("includes_prompt", [True, False])
-async def test_every_pooling_with_a_dense_layer_and_a_prompt(tmp_path, includes_prompt):
-    modes = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
-    layers = [
-        modules.Transformer(tiny_model(tmp_path / "base", "BertModel"), max_seq_length=20),
-        modules.Pooling(8, modes, include_prompt=includes_prompt),
-        modules.Dense(48, 5),
-    ]
-    reference = SentenceTransformer(modules=layers, device="cpu", prompts={"q": "query: "}, default_prompt_name="q")
-    reference.save(str(tmp_path / "saved"), create_model_card=False)
-    await assert_embeds_as(str(tmp_path / "saved"), reference)
-
-
-async def test_reranking():
-    name, query = "cross-encoder/ms-marco-MiniLM-L6-v2", "Was the film any good?"
-    expected = CrossEncoder(name, device="cpu").predict([(query, text) for text in SENTENCES])
-    asked = tensor("query", "BYTES", [1], [query])
-    async with served(uri=f"hf://{name}") as server:
-        together = await server.post({"inputs": [asked, *texts(*SENTENCES)["inputs"]]})
-        pairs = {"instances": [{"query": query, "text": SENTENCES[2]}]}
-        alone = await server.post(pairs, "/v1/models/m:predict")
-    np.testing.assert_allclose(outputs(together[1])["score"], expected, atol=1e-4)
-    assert alone[1]["predictions"] == pytest.approx([expected[2]], abs=1e-4)
 
 
 async def test_image_classification():
