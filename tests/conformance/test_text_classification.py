@@ -61,6 +61,15 @@ async def test_independent_outputs_are_all_listed_unasked(tmp_path, config):
     await assert_conforms(case)
 
 
+async def test_bigbird_attends_sparsely_to_a_long_text_after_a_short_one(tmp_path):
+    model = classifier(tmp_path, "big_bird", block_size=4, num_random_blocks=1)
+    # The library's own answer to a long text holds only until it has seen a short one.
+    case = classification_case(model, [TEXTS[4], TEXTS[2], TEXTS[0]])
+    case.inputs["text"].reverse()
+    case.expected.reverse()
+    await assert_conforms(case)
+
+
 async def test_pairs(tmp_path):
     names = ["input_ids", "token_type_ids", "attention_mask"]
     model = classifier(tmp_path, tokenizer={"model_input_names": names})

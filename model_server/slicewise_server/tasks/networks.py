@@ -12,7 +12,7 @@ from slicewise_server.engines import conversion, unloading
 from slicewise_server.engines.reference import Reference
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import EngineName, Precision
-from slicewise_server.tasks import adapters
+from slicewise_server.tasks import adapters, long_rows
 from slicewise_server.tasks.pretrained import Pretrained, has_weights, ready_graph
 from slicewise_server.tensors import Tensors, TensorSpec
 
@@ -110,6 +110,7 @@ def _converted(source: Pretrained, kind: str, original: Callable[[], Any], probe
             raise adapters.Adapter(source.folder, source.settings).refusal(f"{ready.name} has no weights to merge into")
         file = converter.ready(ready)
     else:
+        long_rows.require_exportable(source.config())
         file = converter.exported(source.folder, kind, export)
     return StandIn(converter.open(file, fitting), source.config())
 

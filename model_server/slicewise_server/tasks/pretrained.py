@@ -11,7 +11,7 @@ from slicewise_server.engines import blocks
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import LoadError, one_line
 from slicewise_server.settings import Settings
-from slicewise_server.tasks import adapters, weights
+from slicewise_server.tasks import adapters, long_rows, weights
 from slicewise_server.tasks.adapters import Adapter
 from slicewise_server.tasks.weights import own_weights
 
@@ -116,6 +116,7 @@ class Pretrained:
             weights.check_report(model, report, unused, replaced=())
         if getattr(model.config, blocks.PRUNED, False):
             blocks.drop_silent_units(model)
+        long_rows.keep_sparse_attention(model)
         if self.engine.device.type == "cpu":  # Moving the model to a GPU copies it, with no need for the host's memory.
             own_weights(model)
         return model.eval()

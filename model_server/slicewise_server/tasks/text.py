@@ -16,6 +16,7 @@ from slicewise_server.engines.buckets import Shape
 from slicewise_server.engines.encoder_runner import EncoderRunner
 from slicewise_server.errors import BadRequestError, ForeignTokensError, LoadError, OptionError
 from slicewise_server.piece import Piece
+from slicewise_server.tasks import long_rows
 from slicewise_server.tasks.pretrained import Pretrained, can_pad
 from slicewise_server.tasks.task import Parameters, Task
 from slicewise_server.tasks.truncation import Truncator
@@ -115,9 +116,7 @@ class TextTask(Task):
             return Batching.NONE
         shrink = min(self._max_tokens / _CHECKED_LENGTHS[0], 1)
         lengths = [round(length * shrink) for length in _CHECKED_LENGTHS]
-        # LongRoPE changes its angles once a batch is thousands of tokens long, which is too long to try.
-        scales_by_length = "longrope" in str(getattr(self.network.config.get_text_config(), "rope_parameters", ""))
-        if not scales_by_length and self._answers_as_alone(lengths):
+        if not long_rows.changes_with_length(self.network.config.get_text_config()) and self._answers_as_alone(lengths):
             return Batching.ANY_LENGTHS
         if self._answers_as_alone([lengths[1]] * len(lengths)):
             log.warning("padding changes this model's answers, so only texts of equal length share a batch")

@@ -56,6 +56,12 @@ class OnnxRuntime(Runtime):
         # Between batches, the cores are for HTTP.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         provider = _CUDA if self.device.type == "cuda" else "CPUExecutionProvider"
+        # It copies weights that it is handed. Those that it reads itself stay mapped, and change with their file.
+        files = onnx_files.parts(graph)[1:]
+        contents = [np.memmap(file, mode="r") for file in files]
+        names = [str(file.relative_to(graph.parent)) for file in files]
+        if files:
+            options.add_external_initializers_from_files_in_memory(names, contents, list(map(len, contents)))
         with _as_torch_errors():
             session = onnxruntime.InferenceSession(graph, options, [provider], enable_fallback=False)
         if session.get_providers()[0] != provider:

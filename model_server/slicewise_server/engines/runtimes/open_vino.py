@@ -24,6 +24,7 @@ class OpenVino(Runtime):
     def __init__(self, device: torch.device, precision: Precision) -> None:
         super().__init__(device, precision)
         self._core = openvino.Core()
+        self._core.set_property({"ENABLE_MMAP": False})  # A change to a mapped file would change the answers.
 
     @property
     def exported_as(self) -> Precision:

@@ -1,12 +1,15 @@
 import json
 
+import numpy as np
+import onnx
 import psutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from slicewise_server.errors import LoadError
-from tests.support.http import texts
+from slicewise_server.settings import EngineName
+from tests.support.http import outputs, tensor, texts
 from tests.support.servers import served
 from tests.support.text_references import save_toy
 
@@ -57,3 +60,16 @@ async def test_another_tasks_head_and_an_old_buffer_are_harmless(tmp_path):
     weights = {"lm_head.weight": torch.ones(2, 2), "model.layers.0.self_attn.masked_bias": torch.ones(1)}
     async with served(uri=classifier(tmp_path, weights=weights)) as server:
         assert (await server.post(texts("a")))[0] == 200
+
+
+@pytest.mark.parametrize("engine", [EngineName.ONNXRUNTIME, EngineName.OPENVINO])
+async def test_no_engine_keeps_a_graphs_weights_mapped(tmp_path, engine):
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18]> g (int64[N] x) => (float[N, 64] y) { y = Gather(table, x) }'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((500, 64), np.float32), "table"))
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+    async with served(uri=str(tmp_path / "model.onnx"), engine=engine, cache=tmp_path / "cache") as server:
+        assert str(tmp_path / "weights") not in {each.path for each in psutil.Process().memory_maps()}
+        _, reply = await server.post({"inputs": [tensor("x", "INT64", [1], [3])]})
+    assert outputs(reply)["y"] == [1] * 64
