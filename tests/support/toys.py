@@ -13,15 +13,17 @@ _SIZES = {
     "moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size intermediate_size_mlp",
     2: "num_hidden_layers n_layer n_layers num_layers encoder_layers decoder_layers num_decoder_layers "
     "num_encoder_layers num_attention_heads n_head n_heads num_heads encoder_attention_heads decoder_attention_heads "
-    "num_key_value_heads num_experts_per_tok",
+    "num_key_value_heads num_experts_per_tok moe_k num_experts_per_token moe_topk mamba_n_heads",
     4: "num_experts num_local_experts n_routed_experts moe_num_experts",
-    16: "head_dim d_kv d_head v_head_dim kv_lora_rank q_lora_rank",
-    8: "qk_rope_head_dim qk_nope_head_dim rotary_dim",
+    16: "head_dim d_kv d_head v_head_dim kv_lora_rank q_lora_rank qk_rope_head_dim qk_nope_head_dim",
+    8: "rotary_dim",
     1: "n_group topk_group first_k_dense_replace",
     VOCABULARY: "vocab_size decoder_vocab_size src_vocab_size tgt_vocab_size vocab_size_per_layer_input",
 }
 _TOY_VALUES = {name: size for size, names in _SIZES.items() for name in names.split()}
 _TOY_VALUES |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 2}
+# Some configs leave these empty, and their models cannot be built so.
+_NEEDED = {"head_dim", "num_key_value_heads", "num_experts_per_tok", "n_routed_experts"}
 
 
 def toy_tokenizer(*, wraps=True, **options):
@@ -51,6 +53,8 @@ def toy_model(auto_class, model_type, **overrides):
         raise ValueError(f"{model_type} still has {size} parameters")
     transformers.set_seed(1)
     model = auto_class.from_config(config).float().eval()
+    if config.is_encoder_decoder and model.can_generate():
+        model.generation_config.decoder_start_token_id = _TOY_VALUES["decoder_start_token_id"]
     # As they are initialised, small models give nearly the same answer to every input, and a mistake would not show.
     for weight in model.parameters():
         if weight.ndim > 1 and weight.is_floating_point():
@@ -65,7 +69,7 @@ def _shrunk(config):
     for name, value in vars(config).items():
         if isinstance(value, transformers.PreTrainedConfig):
             options[name] = {"model_type": value.model_type} | _shrunk(value)
-        elif name in _TOY_VALUES and (type(value) is int or name.endswith("token_id")):
+        elif name in _TOY_VALUES and (type(value) is int or name.endswith("token_id") or name in _NEEDED):
             options[name] = _TOY_VALUES[name]
         elif isinstance(value, list) and type(layers) is int and len(value) == layers > 4:
             options[name] = [value[0], next((each for each in value if each != value[0]), value[0])]

@@ -1,5 +1,6 @@
 """A transformers language model with a paged cache: all of it, or one rank's share."""
 
+import inspect
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -62,7 +63,11 @@ class ModelRunner:
     def start(self, settings: Settings) -> Capacity:
         """Checks the model and the fast paths, and allocates the cache."""
         with self._computing():
-            self._check_state()
+            try:
+                self._check_state()
+            except (AttributeError, TypeError) as error:  # It counts on a mask, or on transformers' own cache.
+                raise UnsuitedError(_HAS_OWN_STATE) from error
+            self._check_positions()
             norms.fuse(self._model, self._fast_paths, partial(self.step, probes.prompt(self.vocabulary)))
             self._uses_kernel = self._verify_kernel()
             sizes = self._allocate_cache(settings)
@@ -122,6 +127,15 @@ class ModelRunner:
             self.vocabulary = whole.shape[1]  # A few models read tokens that they have no logit for.
         if min(drifts) > _MAX_DRIFT or not self._cache.bytes_per_token:
             raise UnsuitedError(_HAS_OWN_STATE)
+
+    def _check_positions(self) -> None:
+        """Two prompts must give the same logits in either order. Some models number a step's tokens themselves."""
+        differences = []
+        for seed in range(3):
+            chunks = probes.two_prompts(self.vocabulary, seed)
+            differences.append(fast_paths.difference(self.step(chunks[::-1]).flip(0), self.step(chunks)))
+        if min(differences) > fast_paths.tolerance(self._model.dtype):
+            raise UnsuitedError("it does not take the positions of its tokens")
 
     def _verify_kernel(self) -> bool:
         """Each layer's attention is compared on its own, since in half precision whole passes drift apart anyway."""
@@ -191,4 +205,13 @@ def _context(model: Any, config: Any) -> int:
         for name, module in model.named_modules()
         if isinstance(module, torch.nn.Embedding) and ("position" in name or name.endswith("wpe"))
     ]
-    return int(min([getattr(config, "max_position_embeddings", None) or _DEFAULT_CONTEXT, *tables]))
+    stated = getattr(config, "max_position_embeddings", None) or _DEFAULT_CONTEXT
+    return int(min(stated, _unmasked_window(model, config) or stated, *tables))
+
+
+def _unmasked_window(model: Any, config: Any) -> int | None:
+    """A window that transformers applies to this model's cache but not to its mask, so that it holds only in part."""
+    code = inspect.getmodule(model)
+    is_masked = hasattr(code, "create_sliding_window_causal_mask") or getattr(config, "layer_types", None)
+    is_built_in = type(model).__module__.startswith("transformers.")
+    return getattr(config, "sliding_window", None) if is_built_in and not is_masked else None

@@ -18,6 +18,10 @@ def prompt(vocabulary: int, seed: int = 0) -> list[Chunk]:
     return [Chunk(_tokens(vocabulary, BLOCK_TOKENS // 2, seed), 0, [0], wants_logits=True)]
 
 
+def two_prompts(vocabulary: int, seed: int) -> list[Chunk]:
+    return [Chunk(_tokens(vocabulary, 3 + 4 * block, 2 * seed + block), 0, [block], True) for block in (0, 1)]
+
+
 def full_block(vocabulary: int) -> list[Chunk]:
     return [Chunk(_tokens(vocabulary, BLOCK_TOKENS, seed=0), 0, [0], wants_logits=False)]
 
