@@ -13,7 +13,7 @@ from slicewise_server.model import Answer, Model
 from slicewise_server.protocols import wire
 from slicewise_server.protocols.exchange import Decoded
 from slicewise_server.protocols.http.messages import Request, Response
-from slicewise_server.tensors import UNNAMED, Array, TensorSpec, objects
+from slicewise_server.tensors import UNNAMED, Array, Tensors, TensorSpec, objects
 
 _INFERRED = {bool: "BOOL", int: "INT64", float: "FP32", str: "BYTES", bytes: "BYTES"}
 # Where TorchServe's clients put a model's only input.
@@ -30,13 +30,12 @@ def decode(model: Model, request: Request) -> Decoded[Response]:
     given = message.get("inputs")
     if instances is not None and given is not None:
         raise BadRequestError("the body may have 'instances' or 'inputs', but not both")
-    declared = {spec.name: spec.datatype for spec in task.inputs}
     has_rows = given is None or type(given) is list
-    if has_rows:
-        columns = _transposed(instances or given, list(declared), task.max_request_rows)
-    else:
-        columns = _columns(given, list(declared))
-    inputs = {name: _tensor(name, list(map(_unwrapped, rows)), declared.get(name)) for name, rows in columns.items()}
+    rows = (instances or given) if has_rows else [given]
+    if type(rows) is not list or not 0 < len(rows) <= task.max_request_rows:
+        raise BadRequestError(f"'instances' must be a list of 1 to {task.max_request_rows} rows")
+    asked = wire.parameters(message, _FIELDS)
+    inputs, parameters = task.read_instances(rows, asked) or (_tensors(rows, task.inputs, has_rows=has_rows), asked)
 
     def encode(answer: Answer) -> Response:
         outputs = {name: _rows(name, array, task.outputs) for name, array in answer.outputs.items()}
@@ -50,12 +49,16 @@ def decode(model: Model, request: Request) -> Decoded[Response]:
             reply["truncated_rows"] = answer.truncated_rows
         return Response.json(reply)
 
-    return inputs, wire.parameters(message, _FIELDS), encode
+    return inputs, parameters, encode
 
 
-def _transposed(instances: Any, declared: list[str], max_rows: int) -> dict[str, list[Any]]:
-    if type(instances) is not list or not 0 < len(instances) <= max_rows:
-        raise BadRequestError(f"'instances' must be a list of 1 to {max_rows} rows")
+def _tensors(given: list[Any], specs: Sequence[TensorSpec], *, has_rows: bool) -> Tensors:
+    declared = {spec.name: spec.datatype for spec in specs}
+    columns = _transposed(given, list(declared)) if has_rows else _columns(given[0], list(declared))
+    return {name: _tensor(name, list(map(_unwrapped, rows)), declared.get(name)) for name, rows in columns.items()}
+
+
+def _transposed(instances: list[Any], declared: list[str]) -> dict[str, list[Any]]:
     rows = [_named(instance, declared) for instance in instances]
     if not rows[0] or any(row.keys() != rows[0].keys() for row in rows):
         raise BadRequestError("all 'instances' must have the same inputs, and at least one")

@@ -28,6 +28,10 @@ class Interface:
         """Every declared parameter, with its default if the request has none. Any other raises OptionError."""
         return msgspec.structs.asdict(parameters.parse(self.declared_parameters, given))
 
+    def read_instances(self, given: Sequence[Any], parameters: Parameters) -> tuple[Tensors, Parameters] | None:
+        """A task may read the instances of protocol v1 itself, if they need not be tensors of one type each."""
+        return None
+
     def check(self, inputs: Tensors) -> int:
         """Refuses what is plainly wrong, before any work is spent on it. Returns the number of rows.
 

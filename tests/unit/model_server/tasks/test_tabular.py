@@ -67,6 +67,26 @@ async def test_a_booster_takes_missing_values_under_kserves_name_for_its_file(fi
     assert answer.outputs["predict"].tolist() == model.predict(rows).tolist()
 
 
+async def test_v1_takes_rows_of_mixed_types_and_answers_as_kserve_does(tmp_path):
+    model = mixed_pipeline().fit(FRAME, LABELS)
+    in_skops(model, tmp_path)
+    rows = FRAME[:4].assign(age=[np.nan, 1, 2, 3], city=["Rome", np.nan, "Oslo", "Lima"])
+    cells = rows.astype(object).where(rows.notna(), None)
+    async with served(uri=str(tmp_path)) as server:
+        for instances in (cells.to_numpy().tolist(), cells.to_dict("records"), [cells.to_dict("list")]):
+            reply = await server.post({"instances": instances}, "/v1/models/m:predict")
+            assert reply == (200, {"predictions": model.predict(rows).tolist()})
+
+
+async def test_v1_does_not_round_a_row_to_float32(tmp_path):
+    close = 1e9 + NUMBERS
+    model = LinearRegression().fit(close, VALUES)
+    in_skops(model, tmp_path)
+    async with served(uri=str(tmp_path)) as server:
+        _, reply = await server.post({"instances": close[:4].to_numpy().tolist()}, "/v1/models/m:predict")
+    assert reply["predictions"] == pytest.approx(model.predict(close[:4]), abs=1e-4)
+
+
 async def test_wrong_columns_are_named_and_spoil_no_other_request(tmp_path):
     model = mixed_pipeline().fit(FRAME, LABELS)
     in_skops(model, tmp_path)
