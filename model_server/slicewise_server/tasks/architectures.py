@@ -4,6 +4,9 @@ from typing import Any
 
 from slicewise_server.settings import TaskName
 
+# The heads for pre-training answer nothing that a user asks, so such checkpoints serve as encoders.
+_MEDIA_ENCODERS = ("Model", "Encoder", "WithProjection", "ForXVector", "ForPreTraining", "ForMaskedImageModeling")
+
 
 def task_of(architecture: str, config: dict[str, Any], processor: dict[str, Any]) -> TaskName:
     """`processor` holds the saved settings for images or audio, and is empty for a model of text."""
@@ -12,6 +15,8 @@ def task_of(architecture: str, config: dict[str, Any], processor: dict[str, Any]
     def is_in(names: dict[str, Any]) -> bool:
         return any(architecture in ([each] if isinstance(each, str) else each) for each in names.values())
 
+    if architecture == "GitForCausalLM":  # It writes captions, whatever its name says.
+        return TaskName.PIPELINE
     # The same classes serve as masked models, whose config then says that they are no decoder.
     is_decoder = config.get("is_decoder") is not False and config.get("causal") is not False
     if architecture.endswith("ForCausalLM") or (is_in(registry.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES) and is_decoder):
@@ -24,11 +29,16 @@ def task_of(architecture: str, config: dict[str, Any], processor: dict[str, Any]
         return TaskName.IMAGE_CLASSIFICATION
     if is_in(registry.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES) and not processor:
         return TaskName.TEXT2TEXT_GENERATION
-    if not architecture.endswith("Model") or architecture.endswith("HeadModel"):
+    # VITS and SAM are named as bare encoders are.
+    if is_in(registry.MODEL_FOR_TEXT_TO_WAVEFORM_MAPPING_NAMES | registry.MODEL_FOR_MASK_GENERATION_MAPPING_NAMES):
         return TaskName.PIPELINE
-    if not processor:
-        return TaskName.EMBEDDING
-    if "text_config" in config or "decoder" in config:
-        return TaskName.PIPELINE
-    hears = "sampling_rate" in processor or "sampling_rate" in processor.get("feature_extractor", {})
-    return TaskName.AUDIO_EMBEDDING if hears else TaskName.IMAGE_EMBEDDING
+    if processor and architecture.endswith(_MEDIA_ENCODERS) and not _has_text_side(architecture, config):
+        hears = any("sampling_rate" in each for each in (processor, *processor.values()) if isinstance(each, dict))
+        return TaskName.AUDIO_EMBEDDING if hears else TaskName.IMAGE_EMBEDDING
+    is_bare = architecture.endswith("Model") and not architecture.endswith("HeadModel")
+    return TaskName.EMBEDDING if is_bare and not processor else TaskName.PIPELINE
+
+
+def _has_text_side(architecture: str, config: dict[str, Any]) -> bool:
+    """CLIP compares images with labels, and TrOCR writes text. Each has a pipeline for that."""
+    return "text_config" in config or "EncoderDecoder" in architecture

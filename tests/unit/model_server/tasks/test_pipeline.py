@@ -1,10 +1,14 @@
 """What a request may ask of a pipeline."""
 
 import pytest
+import transformers
 
+from slicewise_server.errors import LoadError
+from slicewise_server.tasks import architectures
+from slicewise_server.tasks.pipelines import loading
 from tests.support.http import texts
 from tests.support.language import tiny_language_model
-from tests.support.servers import served
+from tests.support.servers import served, tiny_model
 
 
 @pytest.fixture(scope="module")
@@ -28,3 +32,44 @@ async def test_sizes_are_bounded_but_not_what_counts_in_the_vocabulary(writer):
         assert await ask(server, num_beams=65) == (400, "the parameter 'num_beams' may be at most 64 in size")
         assert await ask(server, max_length=40_000) == (400, "the parameter 'max_length' may be at most 32768 in size")
         assert await ask(server, num_beams=64, top_k=50_000, eos_token_id=[50_000]) == (200, "")
+
+
+async def test_a_parameter_that_nothing_reads_is_refused_by_its_name(writer):
+    async with served(**writer) as server:
+        for parameters in ({"max_tokens": 2}, {"generate_kwargs": {"max_tokens": 2}}):
+            status, error = await ask(server, **parameters)
+            assert (status, error.startswith("'max_tokens' is not supported")) == (400, True)
+        assert (await ask(server, generate_kwargs={"custom_generate": "a/b"}))[0] == 400
+        assert await ask(server, repetition_penalty=1.2, return_full_text=False, user="a") == (200, "")
+
+
+async def test_a_pipeline_whose_head_was_not_saved_is_refused(tmp_path):
+    with pytest.raises(LoadError, match="the weights lack cls"):
+        async with served(uri=tiny_model(tmp_path, "BertModel"), task="fill-mask"):
+            pass
+
+
+@pytest.mark.parametrize(
+    ("architecture", "expected"),
+    [
+        ("CLIPModel", "zero-shot-image-classification"),
+        ("SiglipModel", "zero-shot-image-classification"),
+        ("ClapModel", "zero-shot-audio-classification"),
+        ("YolosForObjectDetection", "object-detection"),
+        ("Owlv2ForObjectDetection", "zero-shot-object-detection"),
+        ("DepthAnythingForDepthEstimation", "depth-estimation"),
+        ("SegformerForSemanticSegmentation", "image-segmentation"),
+        ("Mask2FormerForUniversalSegmentation", "image-segmentation"),
+        ("BlipForConditionalGeneration", "image-text-to-text"),
+        ("GitForCausalLM", "image-text-to-text"),
+        ("WhisperForAudioClassification", "audio-classification"),
+        ("HubertForCTC", "automatic-speech-recognition"),
+        ("SamModel", "mask-generation"),
+        ("VitsModel", "text-to-audio"),
+    ],
+)
+def test_the_pipeline_is_read_from_the_architecture(architecture, expected):
+    config = getattr(transformers, architecture).config_class(architectures=[architecture])
+    processor = {} if architecture == "VitsModel" else {"size": 1}
+    assert architectures.task_of(architecture, config.to_dict(), processor) == "pipeline"
+    assert loading.detect(config) == expected
