@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import msgspec
@@ -53,6 +55,12 @@ def parse(declared: type[Declared], given: Mapping[str, Any]) -> Declared:
     """Raises OptionError."""
     wanted = {name: _checked(declared, name, value) for name, value in effective(given).items()}
     return msgspec.convert(wanted, declared, str_keys=True)
+
+
+@cache
+def defaults(declared: type[msgspec.Struct]) -> Mapping[str, Any]:
+    """What a request without parameters gets. Most have none, and parsing would slow a tiny model."""
+    return MappingProxyType(msgspec.structs.asdict(parse(declared, {})))
 
 
 def undeclared(given: Mapping[str, Any]) -> dict[str, Any]:

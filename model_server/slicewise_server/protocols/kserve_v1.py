@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from types import NoneType
 from typing import Any
 
+import numpy as np
 import orjson
 
 from slicewise_server import limits
@@ -72,7 +73,7 @@ def _columns(given: Any, declared: list[str]) -> dict[str, list[Any]]:
     return {name: value if type(value) is list else [value] for name, value in named.items()}
 
 
-def _predictions(outputs: dict[str, list[Any]]) -> list[Any]:
+def _predictions(outputs: dict[str, list[Any] | Array]) -> list[Any] | Array:
     if len(outputs) == 1:
         return next(iter(outputs.values()))
     if len(set(map(len, outputs.values()))) > 1:
@@ -109,9 +110,9 @@ def _tensor(name: str, values: list[Any], datatype: str | None) -> Array:
     return wire.from_values(name, datatype, shape, values)
 
 
-def _rows(name: str, array: Array, specs: Sequence[TensorSpec]) -> list[Any]:
+def _rows(name: str, array: Array, specs: Sequence[TensorSpec]) -> list[Any] | Array:
     if array.dtype != object:
-        return list(array.copy()) if array.ndim else [array.item()]
+        return np.ascontiguousarray(array)  # orjson takes no other layout. A scalar becomes one row.
     holds_json = any(spec.name == name and spec.holds_json for spec in specs)
     values = objects([orjson.Fragment(value) if holds_json else _text(value) for value in array.flat])
     # A column of strings counts as a list of them, as it does in a request.

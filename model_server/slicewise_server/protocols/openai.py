@@ -66,7 +66,7 @@ def decode_embeddings(model: Model, request: Request) -> Decoded[Response]:
         rows = [base64.b64encode(row.tobytes()).decode() if encoding == "base64" else row for row in vectors]
         data = [{"object": "embedding", "index": index, "embedding": row} for index, row in enumerate(rows)]
         usage = {"prompt_tokens": answer.size, "total_tokens": answer.size}
-        reply = {"object": "list", "model": model.name, "data": data, "usage": usage}
+        reply: dict[str, Any] = {"object": "list", "model": model.name, "data": data, "usage": usage}
         if answer.truncated_rows:
             reply["truncated_rows"] = answer.truncated_rows
         return Response.json(reply)

@@ -19,7 +19,7 @@ _TRANSPORT = frozenset({"binary_data", "binary_data_size"})
 
 
 def check_input(name: str, given: Parameters) -> None:
-    if not given.keys() <= _TRANSPORT:
+    if not _TRANSPORT.issuperset(given):
         _refuse_unknown(f"input {name!r}", given)
 
 

@@ -3,7 +3,7 @@
 import base64
 import math
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from types import NoneType
 from typing import Any
 
@@ -45,8 +45,10 @@ def json_object(body: bytes) -> dict[str, Any]:
     return message
 
 
-def parameters(owner: dict[str, Any], fields: Container[str]) -> dict[str, Any]:
+def parameters(owner: dict[str, Any], fields: frozenset[str]) -> dict[str, Any]:
     """What is in `parameters`, and whatever stands beside it that is none of the protocol's own `fields`."""
+    if fields.issuperset(owner):
+        return {}
     if type(given := owner.get("parameters") or {}) is not dict:
         raise BadRequestError("'parameters' must be an object")
     for name, value in owner.items():
@@ -68,7 +70,7 @@ def check_header(name: str, datatype: Any, shape: Any) -> None:
     if type(datatype) is not str or datatype not in INPUT_DTYPES:
         raise BadRequestError(f"input {name!r}: 'datatype' must be one of {', '.join(INPUT_DTYPES)}")
     is_list = type(shape) is list and len(shape) <= limits.MAX_DIMENSIONS and set(map(type, shape)) <= _SIZE_TYPE
-    if not is_list or min(shape, default=1) < 1:
+    if not is_list or (shape and min(shape) < 1):
         raise BadRequestError(
             f"input {name!r}: 'shape' must be a list of at most {limits.MAX_DIMENSIONS} sizes, each at least 1"
         )
@@ -76,6 +78,7 @@ def check_header(name: str, datatype: Any, shape: Any) -> None:
         raise BadRequestError(f"input {name!r} may have at most {_MAX_STRINGS} strings")
 
 
+@np.errstate(over="raise")
 def from_values(name: str, datatype: str, shape: Sequence[int], values: list[Any]) -> Array:
     """`values` may be flat, or nested as the shape says."""
     for size in shape[1:]:
@@ -90,8 +93,7 @@ def from_values(name: str, datatype: str, shape: Sequence[int], values: list[Any
     if len(values) != math.prod(shape):
         raise BadRequestError(f"input {name!r}: shape {list(shape)} needs {math.prod(shape)} values, not {len(values)}")
     try:
-        with np.errstate(over="raise"):
-            return (strings(values) if datatype == "BYTES" else np.array(values, dtype)).reshape(shape)
+        return (strings(values) if datatype == "BYTES" else np.array(values, dtype)).reshape(shape)
     except (OverflowError, FloatingPointError):
         raise BadRequestError(f"input {name!r} holds a value that is out of range for {datatype}") from None
 

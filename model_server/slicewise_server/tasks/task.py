@@ -26,6 +26,8 @@ class Interface:
 
     def read_parameters(self, given: Mapping[str, Any]) -> Parameters:
         """Every declared parameter, with its default if the request has none. Any other raises OptionError."""
+        if not given:
+            return parameters.defaults(self.declared_parameters)
         return msgspec.structs.asdict(parameters.parse(self.declared_parameters, given))
 
     def read_instances(self, given: Sequence[Any], parameters: Parameters) -> tuple[Tensors, Parameters] | None:
