@@ -54,6 +54,7 @@ class SentenceTask(Task):
         self._first = next(iter(self._examples))
         self.network = self._first.network
         self.max_batch_rows = self._first.max_batch_rows
+        self.detects_foreign_tokens = all(encoder.detects_foreign_tokens for encoder in self._encoders.values())
 
     @abstractmethod
     def _outputs(self, features: Features) -> dict[str, torch.Tensor]:
