@@ -1,6 +1,6 @@
 """Translation, summaries and the like, from an encoder-decoder such as T5 or BART. The model's own `generate` runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import torch
@@ -76,8 +76,8 @@ class Text2TextGeneration(TextTask):
     def enable_fast_paths(self) -> None:
         self._batching = self._safe_batching()
 
-    def examples(self) -> list[list[Piece]]:
-        return [[self._with_options(self._filler(8), self._defaults | {"max_new_tokens": 2})]]
+    def examples(self) -> Iterator[list[Piece]]:
+        yield [self._with_options(self._filler(8), self._defaults | {"max_new_tokens": 2})]
 
     def sample(self) -> Piece:
         return self._with_options(super().sample(), self._defaults | {"max_new_tokens": 32, "min_new_tokens": 32})

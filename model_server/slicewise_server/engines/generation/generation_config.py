@@ -35,14 +35,12 @@ _WARPERS = (TypicalLogitsWarper, EpsilonLogitsWarper, EtaLogitsWarper)
 # What `generate` samples with when the config is silent.
 _LIBRARY_TOP_K = 50
 
-Processor = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-
 
 class Processors(NamedTuple):
-    """transformers' own, for one sequence. Each takes its tokens and its scores, as a batch of one."""
+    """Two lists of transformers' own, for one sequence. Each takes its tokens and scores, as a batch of one."""
 
-    before_penalties: Processor
-    after_truncation: Processor
+    before_penalties: Any
+    after_truncation: Any
 
 
 def request_defaults(config: Any) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class PlainAttention:
 
 
 def _gathered(store: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-    return store.index_select(0, slots.flatten()).unflatten(0, slots.shape).transpose(1, 2)
+    return store.index_select(0, slots.flatten()).view(*slots.shape, *store.shape[1:]).transpose(1, 2)
 
 
 def _attention(
@@ -74,7 +74,6 @@ def _attention(
     mask = key_positions <= positions
     if layer.window:
         mask &= key_positions > positions - layer.window
-    result: torch.Tensor
     if layer.soft_cap:
         scores = torch.tanh(query @ keys.mT * layer.scale / layer.soft_cap) * layer.soft_cap
         result = scores.masked_fill(~mask, -torch.inf).softmax(-1, torch.float32).to(values.dtype) @ values
