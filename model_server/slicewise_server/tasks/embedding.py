@@ -15,7 +15,7 @@ from slicewise_server.errors import LoadError, OptionError
 from slicewise_server.tasks import matryoshka, sentence_model
 from slicewise_server.tasks.pretrained import Pretrained
 from slicewise_server.tasks.sentence_encoders import Features
-from slicewise_server.tasks.sentence_task import SentenceParameters, SentenceTask
+from slicewise_server.tasks.sentence_task import EXAMPLE, SentenceParameters, SentenceTask
 from slicewise_server.tasks.task import Parameters
 from slicewise_server.tasks.truncation import Row
 from slicewise_server.tensors import Tensors, TensorSpec
@@ -37,7 +37,7 @@ class Embedding(SentenceTask):
     declared_parameters = EmbeddingParameters
 
     def __init__(self, source: Pretrained) -> None:
-        super().__init__(sentence_model.load(source, SentenceTransformer), example=("a",))
+        super().__init__(sentence_model.load(source, SentenceTransformer), example=(EXAMPLE,))
         sizes = {each["embedding"].shape[1] for each in self._example_outputs()}
         if len(sizes) > 1:
             raise LoadError(f"the routes of the model's Router give embeddings of different sizes, {sorted(sizes)}")

@@ -11,7 +11,7 @@ from slicewise_server.tasks import sentence_model
 from slicewise_server.tasks.pretrained import Pretrained
 from slicewise_server.tasks.sentence_encoders import Features
 from slicewise_server.tasks.sentence_files import LIBRARY_CONFIG, activation_in, read_json
-from slicewise_server.tasks.sentence_task import SentenceParameters, SentenceTask
+from slicewise_server.tasks.sentence_task import EXAMPLE, SentenceParameters, SentenceTask
 from slicewise_server.tasks.task import Parameters
 from slicewise_server.tasks.truncation import Row
 from slicewise_server.tensors import Tensors, TensorSpec
@@ -26,7 +26,7 @@ class Reranking(SentenceTask):
     declared_parameters = RerankingParameters
 
     def __init__(self, source: Pretrained) -> None:
-        super().__init__(sentence_model.load(source, CrossEncoder, keep_in_fp32_modules=[]), example=("a", "b"))
+        super().__init__(sentence_model.load(source, CrossEncoder, keep_in_fp32_modules=[]), example=(EXAMPLE, EXAMPLE))
         library = self._model.library
         # The library marks only plain layers, which in fp32, in int8 and on another engine have been replaced.
         if library.dtype in (torch.float16, torch.bfloat16) and not source.engine.quantizes:

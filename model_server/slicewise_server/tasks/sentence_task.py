@@ -20,6 +20,9 @@ from slicewise_server.tasks.text import TextParameters
 from slicewise_server.tasks.truncation import Row
 from slicewise_server.tensors import Tensors
 
+EXAMPLE = "a a a a"
+"""A text to try a model on. Some, such as CANINE, need several tokens."""
+
 # A prompt is tokenised again with each row, so a long one would multiply what a request costs.
 _MAX_PROMPT_CHARACTERS = 8192
 

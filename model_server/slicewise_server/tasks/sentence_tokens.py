@@ -9,8 +9,11 @@ from slicewise_server.tasks.truncation import Row, Truncator
 
 _SIZE_OPTIONS = ("padding", "truncation", "max_length")
 _UNCUT = {"padding": False, "truncation": False, "max_length": None}
-# A fast tokenizer keeps what it cuts off, so it gets few rows at a time.
+# A fast tokenizer keeps what it cuts off, so it gets few rows at a time. If it cuts both texts of a pair, it keeps
+# every combination of their parts, so such pairs are shortened first and go one at a time.
 _ROWS_AT_ONCE = 32
+# Up to this size, tokenising a row whole costs little more than finding where to shorten it.
+_BYTES_READ_WHOLE = 2**14
 # A tokenizer with no limit is saved with 1e30 as its limit.
 _NO_LIMIT = 10**9
 
@@ -43,29 +46,38 @@ class Preprocessor:
             # The library would join them too. Done first, it counts when the longer text of a pair is chosen.
             texts = Texts([(texts.prompt + row[0], *row[1:]) for row in texts.rows], None, texts.task)
         limit = self._limits.get(texts.task, self._limits[None])
-        shortened = Truncator(self._module.tokenizer, limit).shortened(texts.rows)
-        # A fixed length is part of what the model was trained on. Other padding is left to the batch.
-        options = {"max_length": limit, "padding": self._options.get("padding") == "max_length" and "max_length"}
-        for start in range(0, len(shortened), _ROWS_AT_ONCE):
-            rows = shortened[start : start + _ROWS_AT_ONCE]
-            encoded = self._preprocessed(texts._replace(rows=rows), options)
-            full = [row for row, tokens in zip(rows, encoded, strict=True) if len(tokens["input_ids"]) >= limit]
-            uncut = self._preprocessed(texts._replace(rows=full), _UNCUT) if full else []
-            cut = {row for row, tokens in zip(full, uncut, strict=True) if len(tokens["input_ids"]) > limit}
-            yield from ((tokens, row in cut) for row, tokens in zip(rows, encoded, strict=True))
+        rows = texts.rows
+        has_long_pair = any(len(row) > 1 and min(len(text.encode()) for text in row) > limit // 2 for row in rows)
+        if has_long_pair or any(sum(len(text.encode()) for text in row) > _BYTES_READ_WHOLE for row in rows):
+            rows = Truncator(self._module.tokenizer, limit).shortened(rows)
+        step = 1 if has_long_pair else _ROWS_AT_ONCE
+        for start in range(0, len(rows), step):
+            yield from self._encoded(texts._replace(rows=rows[start : start + step]), limit)
 
-    def _preprocessed(self, texts: Texts, options: dict[str, Any]) -> list[dict[str, Any]]:
+    def _encoded(self, texts: Texts, limit: int) -> Iterator[tuple[dict[str, Any], bool]]:
+        # A fixed length is part of what the model was trained on. Other padding is left to the batch.
+        padding = "max_length" if self._options.get("padding") == "max_length" else False
+        features = self._preprocessed(texts, {"max_length": limit, "padding": padding})
+        columns = {name: rows for name, rows in features.items() if isinstance(rows, list)}
+        shared = {"prompt_length": features["prompt_length"]} if "prompt_length" in features else {}
+        for place, row in enumerate(texts.rows):
+            tokens = {name: rows[place] for name, rows in columns.items()} | shared
+            if len(tokens["input_ids"]) < limit:
+                yield tokens, False
+            elif features.encodings:
+                yield tokens, bool(features.encodings[place].overflowing)
+            else:  # A slow tokenizer does not say what it has cut off.
+                yield tokens, len(self._preprocessed(texts._replace(rows=[row]), _UNCUT)["input_ids"][0]) > limit
+
+    def _preprocessed(self, texts: Texts, options: dict[str, Any]) -> Any:
         inputs = [row if len(row) > 1 else row[0] for row in texts.rows]
         processing = {"text": options | {"verbose": False}, "common": {"return_tensors": None}}
         try:
-            features = self._module.preprocess(inputs, texts.prompt, processing, task=texts.task)
+            return self._module.preprocess(inputs, texts.prompt, processing, task=texts.task)
         except Exception as error:  # The tokenizer raises plain Exceptions, and a chat template whatever it likes.
             raise BadRequestError(f"sentence-transformers cannot tokenise the input: {one_line(error)}") from error
         finally:
             self._module._prompt_length_mapping.clear()  # It would keep every prompt that a client has ever sent.
-        columns = {name: rows for name, rows in features.items() if isinstance(rows, list)}
-        shared = {"prompt_length": features["prompt_length"]} if "prompt_length" in features else {}
-        return [dict(zip(columns, row, strict=True)) | shared for row in zip(*columns.values(), strict=True)]
 
 
 def _text_options(module: Any, modality: str) -> dict[str, Any]:

@@ -6,14 +6,18 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import transformers
 from sentence_transformers import CrossEncoder
 from sentence_transformers.cross_encoder.modules import LogitScore
 from sentence_transformers.sentence_transformer import modules
+from typer.testing import CliRunner
 
-from slicewise_server import tensors
+from slicewise_server import record, tensors
+from slicewise_server.cli import app
 from slicewise_server.engines import cuda_graphs, encoder_graphs
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import BadRequestError, LoadError, OptionError
+from slicewise_server.optimize import judging
 from slicewise_server.settings import Device, EngineName, FastPath, Precision, Settings
 from slicewise_server.tasks.loading import load_task
 from tests.support import simulated_gpu
@@ -32,7 +36,7 @@ from tests.support.sentences import (
     save_network,
     transformer,
 )
-from tests.support.toys import toy_tokenizer
+from tests.support.toys import toy_model, toy_tokenizer
 
 
 def load(folder, **settings):
@@ -62,6 +66,12 @@ def save_static(folder):
     tokenizer = toy_tokenizer()
     tokenizer.backend_tokenizer.enable_truncation(MAX_TOKENS)
     return save(folder, modules.StaticEmbedding(tokenizer, embedding_dim=WIDTH))
+
+
+def save_with_a_slow_tokenizer(folder):
+    toy_model(transformers.AutoModel, "t5", vocab_size=384).save_pretrained(folder)
+    transformers.ByT5Tokenizer(model_max_length=MAX_TOKENS).save_pretrained(folder)
+    return folder
 
 
 def save_causal_reranker(folder):
@@ -173,6 +183,7 @@ def test_a_model_that_was_trained_for_it_gives_shorter_embeddings(tmp_path, file
     [
         (lambda folder: save_embedder(folder, prompts={"q": "q: "}, default_prompt_name="q"), None, MAX_TOKENS - 5),
         (save_static, None, MAX_TOKENS),
+        (save_with_a_slow_tokenizer, None, MAX_TOKENS - 1),
         (lambda folder: save_network(folder, head="ForSequenceClassification", num_labels=1), "b", MAX_TOKENS - 4),
         (save_causal_reranker, "b", MAX_TOKENS - len("[q]b[d][answer]")),
     ],
@@ -254,3 +265,18 @@ async def test_the_librarys_modules_run_on_the_fast_paths(tmp_path, monkeypatch,
     load_task(case.uri, settings, engine, lambda _: None).enable_fast_paths()
     assert engine.fast_paths.in_use == paths
     await assert_conforms(case)
+
+
+def test_optimize_prunes_the_transformer_and_keeps_the_other_modules(tmp_path, monkeypatch):
+    speeds = iter(range(100, 10_000, 100))
+    monkeypatch.setattr(judging, "rows_per_second", lambda *_: next(speeds))
+    network = transformer(tmp_path, intermediate_size=48)
+    saved = save(tmp_path, network, modules.Pooling(WIDTH), dense(WIDTH, 8), modules.Normalize())
+    (tmp_path / "rows.csv").write_text("\n".join(["text", *(f"row {number}" for number in range(60))]))
+    flags = ["--engine=onnxruntime", "--precision=fp32", "--keep=90", "--max-loss=50", "--device=cpu"]
+    files = [f"--data={tmp_path / 'rows.csv'}", f"--output={tmp_path / 'out'}"]
+    result = CliRunner().invoke(app, ["optimize", str(saved), *files, *flags])
+    assert result.exit_code == 0, result.output
+    assert record.read(tmp_path / "out").chosen.variant == "pruned to 90%"
+    pruned = embed(load(tmp_path / "out", engine=EngineName.ONNXRUNTIME, cache=tmp_path / "cache"))
+    assert (pruned * embed(load(saved))).sum(1).min() > 0.8
