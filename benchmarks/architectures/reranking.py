@@ -16,5 +16,6 @@ def case(model_type, folder):
         tokenizer = {"chat_template": CHAT_TEMPLATE, "extra_special_tokens": ["yes", "no"]}
         save_network(folder, model_type, "ForCausalLM", tokenizer)
     else:
-        save_network(folder, model_type, "ForSequenceClassification", num_labels=1)
+        overrides = {"decoder_start_token_id": 0} if model_type == "t5" else {}
+        save_network(folder, model_type, "ForSequenceClassification", num_labels=1, **overrides)
     return reranking_case(folder, task="reranking")
