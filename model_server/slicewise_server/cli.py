@@ -31,6 +31,18 @@ def _seconds(text: str) -> float:
         raise typer.BadParameter(f"{text!r} is not a duration such as 500ms or 2s") from None
 
 
+def _bytes(text: str) -> int:
+    from kubernetes.utils.quantity import parse_quantity
+
+    try:
+        size = int(parse_quantity(text))
+    except (ValueError, OverflowError):
+        size = 0
+    if size <= 0:
+        raise typer.BadParameter(f"{text!r} is not a size such as 500Mi or 50Gi")
+    return size
+
+
 def _duration(meaning: str) -> Any:
     return typer.Option(parser=_seconds, metavar="DURATION", help=meaning)
 
@@ -55,9 +67,20 @@ def serve(
         str | None, typer.Option(help=f"{', '.join(TaskName)}, or a pipeline's name. By default, read from the model.")
     ] = None,
     handler: Annotated[str | None, typer.Option(help="Your own class, as in handler.py:Model.")] = None,
+    requirements: Annotated[
+        str | None, typer.Option(help="A pip requirements file beside the handler, installed into the cache.")
+    ] = None,
     allow_pickle: _AllowPickle = False,
     trust_remote_code: _TrustRemoteCode = False,
     cache: Annotated[Path | None, typer.Option(help="A folder for downloads, which servers may share.")] = None,
+    cache_size: Annotated[
+        int | None,
+        typer.Option(parser=_bytes, metavar="SIZE", help="As in 50Gi. By default 80% of --cache's volume, or 20Gi."),
+    ] = None,
+    pin_file: Annotated[
+        Path | None,
+        typer.Option(envvar="SLICEWISE_PIN_FILE", help="If this file exists, it names the only weights to serve."),
+    ] = None,
     stall_timeout: Annotated[float | None, _duration("How long a download may be silent. Default 30s.")] = None,
     device: _Device = Device.AUTO,
     precision: Annotated[Precision | None, typer.Option(help="By default, as the weights are stored.")] = None,
@@ -80,6 +103,8 @@ def serve(
     """Serve one model over the Open Inference Protocol, KServe v1 and OpenAI's API."""
     if task and handler:
         raise typer.BadParameter("give --task or --handler, not both")
+    if requirements and not handler:
+        raise typer.BadParameter("--requirements is for a --handler")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("slicewise_server").setLevel(logging.INFO)
     if not sys.stderr.isatty():
@@ -98,7 +123,10 @@ def serve(
         handler=handler,
         allow_pickle=allow_pickle,
         trust_remote_code=trust_remote_code,
+        requirements=requirements,
         cache=cache,
+        cache_size=cache_size,
+        pin_file=pin_file,
         stall_timeout=stall_timeout or Settings.stall_timeout,
         device=device,
         precision=precision,

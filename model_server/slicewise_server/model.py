@@ -3,14 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
-from slicewise_server import fit, storage, tensors
+from slicewise_server import fit, tensors
 from slicewise_server.errors import (
     BadRequestError,
     DeviceLostError,
@@ -32,9 +31,9 @@ from slicewise_server.scheduling.selection import Ceilings
 from slicewise_server.scheduling.usage import Stopwatch, Usage
 from slicewise_server.scheduling.worker import Worker
 from slicewise_server.settings import EngineName, FastPath, Settings
-from slicewise_server.storage.fingerprint import fingerprint
 from slicewise_server.tasks.task import Interface, Parameters, Task
 from slicewise_server.tensors import Tensors
+from slicewise_server.weights import ServedWeights
 
 if TYPE_CHECKING:
     from slicewise_server.engines.fast_paths import FastPaths
@@ -45,6 +44,7 @@ log = logging.getLogger(__name__)
 VERSION = "1"
 _Done = TypeVar("_Done")
 _LARGEST_REQUESTS_QUEUED = 4
+_PIN_POLL_SECONDS = 0.5
 
 
 class Phase(StrEnum):
@@ -76,7 +76,7 @@ class Model:
     _weights_mib = 0
     _serving: asyncio.Task[None] | None = None
     _check_device: Callable[[], None] | None = None
-    _loss: DeviceLostError | None = None
+    _loss: DeviceLostError | LoadError | None = None
 
     def __init__(self, settings: Settings) -> None:
         self.name = settings.name
@@ -84,7 +84,7 @@ class Model:
         self.phase = Phase.DOWNLOADING
         self.note = ""
         self.engine = settings.engine or EngineName.TORCH
-        self.weights: str | None = None
+        self.served_weights = ServedWeights(settings, self._remark)
         self.measured: dict[str, float | None] | None = None
         self.fast_paths: list[FastPath] = []
         self.fallbacks: dict[str, str] = {}
@@ -100,6 +100,10 @@ class Model:
     @property
     def ready(self) -> bool:
         return self.phase is Phase.READY
+
+    @property
+    def weights(self) -> str | None:
+        return self.served_weights.version
 
     @property
     def task(self) -> Interface:
@@ -130,6 +134,7 @@ class Model:
     async def serve(self) -> None:
         """Loads and warms up, then runs batches until cancelled. Raises LoadError if it cannot, or can no longer."""
         self._serving = asyncio.current_task()
+        following = asyncio.create_task(self._follow_pin())
         try:
             await self._start()
             await (self._generator or self._batcher).serve()
@@ -145,6 +150,8 @@ class Model:
             log.exception("%s failed", self.phase.lower())
             raise LoadError(f"{self.phase.lower()} the model failed: {one_line(error)}") from error
         finally:
+            following.cancel()
+            self.served_weights.release()
             for worker in self._workers:
                 worker.close()
 
@@ -190,7 +197,15 @@ class Model:
             texts[delta.choice] += delta.text
         return Answer({"text": tensors.strings(texts)}, tally.prompt_tokens, options.is_greedy, tally.usage)
 
-    def _lose(self, error: DeviceLostError) -> None:
+    async def _follow_pin(self) -> None:
+        try:
+            while self._settings.pin_file:
+                self.served_weights.check_pin()
+                await asyncio.sleep(_PIN_POLL_SECONDS)
+        except LoadError as error:
+            self._lose(error)
+
+    def _lose(self, error: DeviceLostError | LoadError) -> None:
         """From any thread."""
         if self._serving:
             self._loss = error
@@ -252,6 +267,7 @@ class Model:
             self._generator = Generator(task, self._runner, self.metrics)
         self.fast_paths = sorted(self._checked_paths.in_use)
         self.fallbacks |= {path.value: reason for path, reason in self._checked_paths.fallbacks.items()}
+        self.served_weights.check_pin()
         self.when_ready()
         self.phase = Phase.READY
         log.info("model %r is ready, with the weights %s", self.name, self.weights)
@@ -293,19 +309,18 @@ class Model:
         settings = self._settings
         memory = None if settings.handler else engine.memory().get("total")  # A handler may load only some files.
         room = fit.Room(memory, settings.gpus, settings.precision) if memory else None
-        weights = storage.fetch(settings, self._remark, room)
-        if room:
-            room.check({}, weights.mebibytes() << 20)
-        settings = settled(weights.path, settings)
-        engine = Engine.create(settings)
-        self._checked_paths = engine.fast_paths
-        self.engine = settings.engine or EngineName.TORCH
-        self.phase, self.note, self._weights_mib = Phase.LOADING, "", weights.mebibytes()
-        log.info("loading %s on %s, with %s", weights.path, engine.device, self.engine)
-        with ThreadPoolExecutor(1) as aside:
-            version = aside.submit(lambda: weights.version or fingerprint(weights.path))
+        with self.served_weights.loading(room) as weights:
+            if room:
+                room.check({}, weights.mebibytes() << 20)
+            settings = settled(weights.path, settings)
+            engine = Engine.create(settings)
+            self._checked_paths = engine.fast_paths
+            self.engine = settings.engine or EngineName.TORCH
+            self.phase = Phase.LOADING
+            self.note = ""
+            self._weights_mib = weights.mebibytes()
+            log.info("loading %s on %s, with %s", weights.path, engine.device, self.engine)
             task = load_task(weights.path, settings, engine, self._lose)
-            self.weights = version.result()
         return task, engine.device.type != "cpu" or engine.compiles
 
     def _remark(self, note: str) -> None:

@@ -86,6 +86,11 @@ class Settings:
     engine: EngineName | None = None
     disabled_fast_paths: frozenset[FastPath] = frozenset()
     crashed_fast_paths: frozenset[FastPath] = frozenset()
+    requirements: str | None = None
+    cache_size: int | None = None
+    """In bytes."""
+    pin_file: Path | None = None
+    """Where the version of the weights to load is written, once the revision has one."""
 
     @property
     def max_batch_rows(self) -> int:

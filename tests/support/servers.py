@@ -29,7 +29,9 @@ SENTENCES = [
 
 
 def write_handler(folder, body):
-    source = "import torch\n\nclass Model:\n    def __init__(self, folder, device):\n        self.folder = folder\n"
+    """The handler's `self.folder` is the test's own, and not the server's copy, so the two can signal through it."""
+    source = "import pathlib\nimport torch\n\nclass Model:\n    def __init__(self, folder, device):\n"
+    source += f"        self.folder = pathlib.Path({str(folder)!r})\n"
     (folder / "handler.py").write_text(source + textwrap.indent(textwrap.dedent(body), "    "))
     return {"uri": f"file://{folder}", "handler": "handler.py:Model"}
 

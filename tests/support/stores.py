@@ -10,6 +10,10 @@ class Store:
         self.content, self.repeats, self.tag, self.ignores_ranges = content, repeats, "1", False
         self.stall_at, self.stalls, self.status, self.ranges = None, 0, 200, []
         self.released = threading.Event()
+        self.omitted_headers = ()
+        self.requests = 0
+        self.fault = lambda number: None
+        """Given a request's number, it returns 503, "cut" or None."""
 
     @contextmanager
     def serving(self):
@@ -33,21 +37,27 @@ class Store:
 
     def _answer(self, request):
         size, when = len(self.content) * self.repeats, "Tue, 01 Jan 2030 00:00:00 GMT"
-        if self.status != 200:
-            return request.send_error(self.status)
+        fault = self.fault(self.requests)
+        self.requests += 1
+        if self.status != 200 or fault == 503:
+            return request.send_error(fault or self.status)
         if "list-type=2" in request.path:
             entry = f"<Key>model/weights</Key><Size>{size}</Size><ETag>{self.tag}</ETag>"
             listing = f"<Contents>{entry}<LastModified>2030-01-01T00:00:00Z</LastModified></Contents>"
             request.send_response(200)
             request.end_headers()
-            return request.wfile.write(f"<ListBucketResult>{listing}</ListBucketResult>".encode())
+            body = f"<ListBucketResult>{listing}</ListBucketResult>".encode()
+            return request.wfile.write(body[: len(body) // 2] if fault else body)
         start = 0 if self.ignores_ranges else int(request.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
         self.ranges.append(start)
         request.send_response(206 if start else 200)
         headers = {"Content-Length": size - start, "ETag": self.tag, "Last-Modified": when}
         for name, value in (headers | ({"Content-Range": f"bytes {start}-{size - 1}/{size}"} if start else {})).items():
-            request.send_header(name, value)
+            if name not in self.omitted_headers:
+                request.send_header(name, value)
         request.end_headers()
+        if fault:
+            return request.wfile.write(self.content[start : (start + size) // 2])
         if self.stalls:
             self.stalls -= 1
             request.wfile.write(self.content[start : self.stall_at])

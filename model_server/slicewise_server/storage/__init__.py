@@ -1,57 +1,41 @@
 """Turning a model's URI into files on this machine."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import unquote
 
 from slicewise_server.errors import LoadError
 from slicewise_server.fit import Room
 from slicewise_server.settings import Settings
-from slicewise_server.storage import mirror
-from slicewise_server.storage.remote import Remote
+from slicewise_server.storage.cache import Cache
+from slicewise_server.storage.local import LocalFiles, is_local
+from slicewise_server.storage.mirror import Mirror
+from slicewise_server.storage.source import Source, Weights
+
+__all__ = ["Weights", "fetch", "source_of"]
 
 
-@dataclass(frozen=True)
-class Weights:
-    path: Path
-    """A folder, or the one file that the URI named."""
-    version: str | None = None
-    """What was fetched. None for local files, which only their content can identify."""
-
-    def mebibytes(self) -> int:
-        """Of what is sure to be loaded; 0 if that is not known."""
-        files = [self.path] if self.path.is_file() else self.path.glob("model*.safetensors")
-        return sum(file.stat().st_size for file in files) >> 20
+def fetch(settings: Settings, report: Callable[[str], None]) -> Weights:
+    """Returns what the URI names now, for a program that reads it once. Local files are not copied."""
+    source = source_of(settings, Cache.of(settings), report)
+    return source.in_place() if isinstance(source, LocalFiles) else source.fetch(None)
 
 
-def fetch(settings: Settings, report: Callable[[str], None], room: Room | None = None) -> Weights:
-    """`report` is told of each retry. `room` is checked first where the size is known by then. A plain path counts as file://."""
-    scheme, separator, location = settings.uri.partition("://")
-    cache = settings.cache_folder
-    if not separator or scheme == "file":
-        path = Path(unquote(location) if separator else settings.uri)
-        if not path.exists():
-            raise LoadError(f"the model's folder {path} does not exist")
-        return Weights(mirror.unpacked(path.resolve(), cache))
+def source_of(settings: Settings, cache: Cache, report: Callable[[str], None], room: Room | None = None) -> Source:
+    """`report` is told of each retry. `room` is checked before a download whose size is known."""
+    if is_local(settings.uri):
+        return LocalFiles(settings, cache)
+    scheme = settings.uri.partition("://")[0]
     if scheme == "hf":
-        from slicewise_server.storage import hub
+        from slicewise_server.storage.hub import HubRepository
 
-        snapshot = hub.download(location, settings, room)
-        return Weights(snapshot, f"hf:{snapshot.name}")
-    folder = mirror.synchronise(_remote(scheme, settings), cache, report)
-    return Weights(folder, f"{scheme}:{folder.name}")
-
-
-def _remote(scheme: str, settings: Settings) -> Remote:
+        return HubRepository(settings, cache, report, room)
     if scheme in ("s3", "gs"):
         from slicewise_server.storage.bucket import Bucket
 
-        return Bucket(settings.uri, settings.stall_timeout)
+        return Mirror(scheme, Bucket(settings.uri, settings.stall_timeout), cache, report)
     if scheme in ("http", "https"):
         from slicewise_server.storage.web import WebFile
 
-        return WebFile(settings.uri, settings.stall_timeout)
+        return Mirror(scheme, WebFile(settings.uri, settings.stall_timeout), cache, report)
     if scheme == "pvc":
         raise LoadError("pvc:// is for an InferenceService, which mounts the claim; here, give the folder's path")
     raise LoadError(f"cannot load {scheme}://; the schemes are hf, s3, gs, https, http and file")

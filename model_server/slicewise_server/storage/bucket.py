@@ -1,6 +1,7 @@
 """S3 and Google Cloud Storage, through obstore, which takes its credentials from the usual variables."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -10,10 +11,12 @@ from obstore import exceptions
 from obstore.store import GCSStore, S3Store
 
 from slicewise_server.errors import LoadError
-from slicewise_server.storage.remote import RemoteFile, TransientError
+from slicewise_server.storage.remote import RemoteFile, TransientError, UnreachableError
 
 _CHUNK_BYTES = 2**20
 _REFUSALS = ("400 Bad Request", "401 Unauthorized", "403 Forbidden", "404 Not Found", "redirect")
+# obstore has one class for all network faults, and names the kind in its text.
+_NO_CONNECTION = re.compile(r"\bConnect(Error)?\b")
 
 
 def _store(scheme: str, bucket: str, stall: timedelta) -> S3Store | GCSStore:
@@ -82,6 +85,6 @@ class Bucket:
             is_final = isinstance(error, ValueError) or any(refusal in reason for refusal in _REFUSALS)
             if is_final:
                 raise LoadError(f"cannot read {self.name}; check its name and the credentials: {reason}") from error
-            raise TransientError(
-                "it stalled" if "timedout" in str(error).lower().replace(" ", "") else reason
-            ) from error
+            has_stalled = "timedout" in str(error).lower().replace(" ", "")
+            kind = UnreachableError if _NO_CONNECTION.search(str(error)) else TransientError
+            raise kind("it stalled" if has_stalled else reason) from error

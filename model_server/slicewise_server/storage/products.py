@@ -6,15 +6,20 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from slicewise_server.storage.mirror import digest, writing
+from slicewise_server.storage.cache import CONVERTED, Cache, digest, writing
 
 
 def made(cache: Path, key: object, make: Callable[[Path], object]) -> Path:
-    """The folder for `key`. It is filled under a lock and another name, so nothing partial is ever seen."""
-    folder = cache / "converted" / digest(key)
+    """Returns the folder of a converted model, which this process then holds until it ends."""
+    with writing(cache):
+        return filled(Cache(cache).hold(cache / CONVERTED / digest(key)), make)
+
+
+def filled(folder: Path, make: Callable[[Path], object]) -> Path:
+    """Has `make` fill the folder once, under a lock and another name, so that nothing partial is ever seen."""
     if folder.exists():
         return folder  # Without a write, so that a full cache may be read-only.
-    with writing(cache), FileLock(folder.with_suffix(".lock")):
+    with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)

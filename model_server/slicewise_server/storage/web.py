@@ -6,10 +6,11 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 import requests
+from urllib3.exceptions import MaxRetryError
 
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import without_secrets
-from slicewise_server.storage.remote import RemoteFile, TransientError
+from slicewise_server.storage.remote import RemoteFile, TransientError, UnreachableError
 
 _CHUNK_BYTES = 2**16
 
@@ -50,11 +51,13 @@ class WebFile:
             raise LoadError(f"cannot download {self.name}: TLS failed; is its certificate trusted?") from error
         except requests.RequestException as error:
             # Their texts hold the whole URL.
-            stalled = "timed out" in str(error)
-            raise TransientError(
-                "it stalled" if stalled else f"the connection failed ({type(error).__name__})"
-            ) from None
+            reason = "it stalled" if "timed out" in str(error) else f"the connection failed ({type(error).__name__})"
+            # requests wraps in this only the failures to connect.
+            never_connected = any(isinstance(cause, MaxRetryError) for cause in error.args)
+            raise (UnreachableError if never_connected else TransientError)(reason) from None
 
 
 def _tag(response: requests.Response) -> str | None:
-    return response.headers.get("ETag") or response.headers.get("Last-Modified")
+    """A date is a weak tag: a file can be replaced within a second, or by one that keeps its date."""
+    modified = response.headers.get("Last-Modified")
+    return response.headers.get("ETag") or (f"W/{modified}" if modified else None)

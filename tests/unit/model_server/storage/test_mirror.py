@@ -10,26 +10,14 @@ import pytest
 from slicewise_server import storage
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import EngineName, Settings
-from slicewise_server.storage import mirror
 from tests.support.servers import served
-from tests.support.stores import Store
 
 CONTENT = random.Random(0).randbytes(6 * 2**20)
 
 
-@pytest.fixture
-def store(monkeypatch):
-    monkeypatch.setattr(mirror, "_FIRST_PAUSE_SECONDS", 0)
-    store = Store(CONTENT)
-    with store.serving() as store.url:
-        for name in ("AWS_ENDPOINT_URL", "GOOGLE_BASE_URL"):
-            monkeypatch.setenv(name, store.url)
-        yield store
-
-
-@pytest.fixture(params=["http", "s3", "gs"])
-def uri(request, store):
-    return f"{store.url}/weights?signature=secret" if request.param == "http" else f"{request.param}://bucket/model"
+@pytest.fixture(autouse=True)
+def large(store):
+    store.content = CONTENT
 
 
 def fetch(uri, cache, notes=None, stall_timeout=30):
@@ -54,11 +42,9 @@ def test_a_server_that_ignores_ranges_still_gives_the_whole_file(store, tmp_path
     assert (fetch(f"{store.url}/weights", tmp_path, stall_timeout=0.5).path / "weights").read_bytes() == CONTENT
 
 
-def test_a_warm_start_needs_no_store_and_a_changed_one_is_fetched_anew(store, uri, tmp_path):
+def test_a_changed_store_is_fetched_anew(store, uri, tmp_path):
     first = fetch(uri, tmp_path)
-    store.status = 503
-    assert fetch(uri, tmp_path) == first
-    store.status, store.content, store.tag = 200, b"new", "2"
+    store.content, store.tag = b"new", "2"
     second = fetch(uri, tmp_path)
     assert second.version != first.version
     assert [(each.path / "weights").read_bytes() for each in (first, second)] == [CONTENT, b"new"]
