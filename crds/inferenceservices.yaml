@@ -106,6 +106,12 @@ spec:
                     type: string
                     description: Your own Python class, beside the weights, as in handler.py:Model. No code runs unless named
                       here.
+                  requirements:
+                    maxLength: 256
+                    pattern: ^[A-Za-z0-9_][A-Za-z0-9_./-]*$
+                    type: string
+                    description: A pip requirements file beside the handler, such as requirements.txt. It is installed once
+                      into the cache.
                   secretName:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -120,9 +126,18 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
+                      maxSize:
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                        description: Beyond this size, what no pod uses is evicted, the least recently used first. Default
+                          80% of the volume.
                     required:
                     - claimName
                     type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .maxSize
+                      message: must be at least 1Mi, with its unit, as in 50Gi
+                      rule: '!has(self.maxSize) || !quantity(string(self.maxSize)).isLessThan(quantity(''1Mi''))'
                   allowPickle:
                     type: boolean
                     description: Load pickled weights, which can run code.
@@ -139,6 +154,9 @@ spec:
                 - fieldPath: .handler
                   message: 'set task or handler, not both: a handler replaces the built-in task'
                   rule: '!(has(self.task) && has(self.handler))'
+                - fieldPath: .requirements
+                  message: is for a handler; set model.handler too
+                  rule: '!has(self.requirements) || has(self.handler)'
               server:
                 description: How the model server runs the model.
                 properties:
@@ -681,6 +699,12 @@ spec:
                               type: string
                               description: Your own Python class, beside the weights, as in handler.py:Model. No code runs
                                 unless named here.
+                            requirements:
+                              maxLength: 256
+                              pattern: ^[A-Za-z0-9_][A-Za-z0-9_./-]*$
+                              type: string
+                              description: A pip requirements file beside the handler, such as requirements.txt. It is installed
+                                once into the cache.
                             secretName:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -695,9 +719,18 @@ spec:
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
+                                maxSize:
+                                  pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                                  x-kubernetes-int-or-string: true
+                                  description: Beyond this size, what no pod uses is evicted, the least recently used first.
+                                    Default 80% of the volume.
                               required:
                               - claimName
                               type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .maxSize
+                                message: must be at least 1Mi, with its unit, as in 50Gi
+                                rule: '!has(self.maxSize) || !quantity(string(self.maxSize)).isLessThan(quantity(''1Mi''))'
                             allowPickle:
                               type: boolean
                               description: Load pickled weights, which can run code.
@@ -714,6 +747,9 @@ spec:
                           - fieldPath: .handler
                             message: 'set task or handler, not both: a handler replaces the built-in task'
                             rule: '!(has(self.task) && has(self.handler))'
+                          - fieldPath: .requirements
+                            message: is for a handler; set model.handler too
+                            rule: '!has(self.requirements) || has(self.handler)'
                         server:
                           description: How the model server runs the model.
                           properties:
@@ -970,8 +1006,7 @@ spec:
                   description: One aspect of the service's state.
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled, ScalingActive, ScalingLimited, MixedWeights, FastPathFallback
-                        or Published.
+                      description: Ready, Reconciling, Stalled, or one that tells of scaling, weights, fast paths or the Gateway.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -1066,6 +1101,22 @@ spec:
                       items:
                         type: string
                       type: array
+                    pin:
+                      description: The weights that every pod of the revision must load. A revision of an earlier release
+                        has no pin.
+                      properties:
+                        version:
+                          type: string
+                          description: What its first pod loaded. It is absent until then, and for another engine that is
+                            not given a commit.
+                        source:
+                          type: string
+                          description: What model.uri holds now, if that is something else.
+                      type: object
+                    refreshes:
+                      type: integer
+                      description: How often `retry` had read the source anew when the revision was made. This is part of
+                        its name.
                     fallbacks:
                       items:
                         description: A fast path that failed its check at start-up. The server gives the same answers without
@@ -1436,6 +1487,19 @@ spec:
                 - text
                 - isAccepted
                 - message
+                type: object
+              refresh:
+                description: The latest `retry` that read model.uri anew, as long as the spec has not changed since.
+                properties:
+                  subject:
+                    description: A hash of the model, server, gpu and pod settings that it was for.
+                    type: string
+                  count:
+                    description: How many there have been.
+                    type: integer
+                required:
+                - subject
+                - count
                 type: object
               scaling:
                 description: The latest scaling decision.

@@ -37,7 +37,7 @@ def zipped(source):
     return content.getvalue()
 
 
-def test_status_follows_a_cold_start_and_warns_when_replicas_load_different_weights(namespace, tmp_path):
+def test_status_follows_a_cold_start_and_later_pods_need_only_the_cache(namespace, tmp_path):
     store = Store(zipped(HANDLERS + GATED))
     store.stalls, store.stall_at = 2, 10
     namespace.kubectl.apply(CLAIM)
@@ -49,15 +49,10 @@ def test_status_follows_a_cold_start_and_warns_when_replicas_load_different_weig
             namespace.wait(lambda service, stage=stage: condition(service, "Ready").get("reason") == stage)
             store.released.set()
             (tmp_path / stage).touch()
-        first = namespace.wait(lambda service: service["status"]["revisions"][0]["weights"])["status"]["revisions"][0]
+        namespace.wait(lambda service: service["status"]["revisions"][0]["pin"].get("version"))
 
-        store.content, store.tag = zipped(HANDLERS + GATED + "# retrained"), "2"
-        namespace.apply(**spec, replicas=2)
-        assert first["weights"][0] in namespace.event("MixedWeights")["message"]
-
-    # The store is gone, so the new pods start from the cache, and agree again.
     namespace.kubectl.run("delete", "pods", "--selector=slicewise.dev/service=m")
-    namespace.wait(lambda service: is_settled(service) and not condition(service, "MixedWeights"))
+    namespace.wait(is_settled)
     assert namespace.infer()[1] == 200
 
 

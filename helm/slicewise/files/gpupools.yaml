@@ -94,8 +94,7 @@ spec:
                   description: One aspect of the service's state.
                   properties:
                     type:
-                      description: Ready, Reconciling, Stalled, ScalingActive, ScalingLimited, MixedWeights, FastPathFallback
-                        or Published.
+                      description: Ready, Reconciling, Stalled, or one that tells of scaling, weights, fast paths or the Gateway.
                       type: string
                     status:
                       description: Whether the condition holds.

@@ -49,6 +49,14 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, create]
+  # The weights that each revision is pinned to, which its pods mount.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [slicewise-weights]
+    verbs: [create, patch]
   # Each namespace's router. Server-side apply names the object, so even creating can be limited by name.
   - apiGroups: [""]
     resources: [services, serviceaccounts]

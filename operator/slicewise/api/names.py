@@ -17,6 +17,7 @@ REVISION_LABEL = f"{GROUP}/revision"
 FOREIGN_LABEL = f"{GROUP}/foreign-engine"
 COMMAND_ANNOTATION = f"{GROUP}/command"
 MOVE_ANNOTATION = f"{GROUP}/move"
+PIN_ANNOTATION = f"{GROUP}/weights"
 # On nodes.
 QUARANTINE_LABEL = f"{GROUP}/quarantined"
 HEALTH_ANNOTATION = f"{GROUP}/health"
@@ -32,6 +33,8 @@ MODEL_COMPONENT = "model"
 MODEL_CONTAINER = "server"
 ROUTER_COMPONENT = "router"
 ROUTER_NAME = "slicewise-router"
+PINS_COMPONENT = "weights"
+PINS_NAME = "slicewise-weights"
 
 # Not 8080: on the local cluster pods share the host's ports with whatever else a developer runs.
 ROUTER_PORT = 8400

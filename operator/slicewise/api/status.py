@@ -19,6 +19,8 @@ class ConditionType(StrEnum):
     SCALING_ACTIVE = "ScalingActive"
     SCALING_LIMITED = "ScalingLimited"
     MIXED_WEIGHTS = "MixedWeights"
+    SOURCE_CHANGED = "SourceChanged"
+    UNPINNED_WEIGHTS = "UnpinnedWeights"
     FAST_PATH_FALLBACK = "FastPathFallback"
     PUBLISHED = "Published"
 
@@ -38,7 +40,7 @@ class Condition(Struct):
     """One aspect of the service's state."""
 
     type: str
-    """Ready, Reconciling, Stalled, ScalingActive, ScalingLimited, MixedWeights, FastPathFallback or Published."""
+    """Ready, Reconciling, Stalled, or one that tells of scaling, weights, fast paths or the Gateway."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -73,6 +75,15 @@ class Fallback(Struct):
     """Why it is not used."""
 
 
+class Pin(Struct):
+    """The weights that every pod of the revision must load. A revision of an earlier release has no pin."""
+
+    version: str | None = None
+    """What its first pod loaded. It is absent until then, and for another engine that is not given a commit."""
+    source: str | None = None
+    """What model.uri holds now, if that is something else."""
+
+
 class Revision(Struct):
     """One version of the model's pods."""
 
@@ -96,6 +107,9 @@ class Revision(Struct):
     """The requests per second that one of its replicas can serve within the objective, as measured."""
     weights: list[str] = Field(default_factory=list)
     """What its pods loaded: a commit of the Hub, or a digest of the files. There should be only one."""
+    pin: Pin | None = None
+    refreshes: int | None = None
+    """How often `retry` had read the source anew when the revision was made. This is part of its name."""
     fallbacks: list[Fallback] | None = None
     """The fast paths that some of its pods do without."""
     device: Device | None = None
@@ -115,6 +129,15 @@ class Draining(Struct):
     """The name of its Deployment."""
     since: datetime
     """When its traffic was moved."""
+
+
+class Refresh(Struct):
+    """The latest `retry` that read model.uri anew, as long as the spec has not changed since."""
+
+    subject: str
+    """A hash of the model, server, gpu and pod settings that it was for."""
+    count: int
+    """How many there have been."""
 
 
 class Learned(Struct):
@@ -176,6 +199,7 @@ class Status(Struct):
     history: list[Entry] = Field(default_factory=list)
     """The latest verdicts of rollouts and experiments, oldest first."""
     command: CommandStatus | None = None
+    refresh: Refresh | None = None
     scaling: ScalingStatus | None = None
     sizing: Sizing | None = None
 

@@ -54,6 +54,17 @@ class Cache(Struct):
 
     claim_name: ObjectName
     """A PersistentVolumeClaim; ReadWriteMany, if the pods may be on several nodes."""
+    max_size: Quantity | None = None
+    """Beyond this size, what no pod uses is evicted, the least recently used first. Default 80% of the volume."""
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "!has(self.maxSize) || !quantity(string(self.maxSize)).isLessThan(quantity('1Mi'))",
+            lambda self: self.max_size is None or parse_quantity(self.max_size) >= 2**20,
+            "must be at least 1Mi, with its unit, as in 50Gi",
+            field="maxSize",
+        ),
+    )
 
 
 class Model(Struct):
@@ -65,6 +76,8 @@ class Model(Struct):
     """What the model does. By default this is read from the model."""
     handler: Annotated[Text, Field(max_length=256, pattern=r"^[A-Za-z0-9_./-]+\.py:[A-Za-z_]\w*$")] | None = None
     """Your own Python class, beside the weights, as in handler.py:Model. No code runs unless named here."""
+    requirements: Annotated[Text, Field(max_length=256, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_./-]*$")] | None = None
+    """A pip requirements file beside the handler, such as requirements.txt. It is installed once into the cache."""
     secret_name: ObjectName | None = None
     """A Secret whose keys become environment variables for the download, such as HF_TOKEN."""
     cache: Cache | None = None
@@ -85,6 +98,12 @@ class Model(Struct):
             lambda self: not (self.task and self.handler),
             "set task or handler, not both: a handler replaces the built-in task",
             field="handler",
+        ),
+        Rule(
+            "!has(self.requirements) || has(self.handler)",
+            lambda self: self.requirements is None or self.handler is not None,
+            "is for a handler; set model.handler too",
+            field="requirements",
         ),
     )
 
@@ -232,10 +251,12 @@ class Template(Struct):
     def gpus(self) -> int:
         return (self.gpu.count or 1) if self.gpu else 0
 
-    def revision_name(self, service: str, variant: str | None = None, size: str | None = None) -> str:
+    def revision_name(
+        self, service: str, variant: str | None = None, size: str | None = None, refreshes: int = 0
+    ) -> str:
         """A name that stays the same for as long as the pods would, and that fits in a label.
 
-        `size` is what `auto` has chosen.
+        `size` is what `auto` has chosen, and `refreshes` is how often `retry` has read the source anew.
         """
         written = self.wire()
         for parent, child in (("server", "batching"), ("pod", "resources")):
@@ -243,5 +264,6 @@ class Template(Struct):
                 del written[parent][child]
         written = {name: part for name, part in written.items() if part}
         written |= {"size": size} if size else {}
+        written |= {"refreshes": refreshes} if refreshes else {}
         digest = hashlib.sha256(json.dumps([service, variant, written], sort_keys=True).encode())
         return f"{service[:54].rstrip('.-')}-{digest.hexdigest()[:8]}"

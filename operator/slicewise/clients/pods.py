@@ -33,6 +33,8 @@ class ServerState(NamedTuple):
     measured: tuple[float | None, float | None, float | None] | None
     """The seconds of a sample request, their rate in full batches, and the MiB of GPU memory in use."""
     fallbacks: tuple[Fallback, ...] = ()
+    source: str | None = None
+    """What the model's URI named when the server last looked."""
 
 
 class Pods:
@@ -73,12 +75,14 @@ class Pods:
         answer = await self._ask(url + names.STATE_PATH)
         if answer.get("phase") not in PHASES:
             return None
-        weights, note, told = answer.get("weights"), str(answer.get("note") or "")[:300], answer.get("measured")
+        note = str(answer.get("note") or "")[:300]
+        told = answer.get("measured")
         measured = None
         if isinstance(told, dict):
             measured = _figure(told.get("seconds")), _figure(told.get("rate")), _figure(told.get("memory_mib"))
         fallbacks = _fallbacks(answer.get("fallbacks"))
-        return ServerState(answer["phase"], note, str(weights)[:80] if weights else None, measured, fallbacks)
+        weights = _version(answer.get("weights"))
+        return ServerState(answer["phase"], note, weights, measured, fallbacks, _version(answer.get("source")))
 
     async def _ask_routers(self, routers: Iterable[str], model: str) -> list[Json]:
         return await asyncio.gather(*(self._ask(f"{url}{names.STATE_PATH}/{model}") for url in routers))
@@ -91,6 +95,10 @@ class Pods:
                 return dict(json.loads(await response.content.readexactly(response.content_length or 0)))
         except (aiohttp.ClientError, TimeoutError, EOFError, TypeError, ValueError, RecursionError):
             return {}
+
+
+def _version(value: object) -> str | None:
+    return _printable(value)[:80] if value and isinstance(value, str) else None
 
 
 def _figure(value: object) -> float | None:

@@ -21,6 +21,7 @@ WATCHED = {
     kinds.PODS: names.MANAGED,
     kinds.SERVICES: names.MANAGED,
     kinds.SERVICE_ACCOUNTS: names.MANAGED,
+    kinds.CONFIG_MAPS: f"{names.MANAGED},{names.COMPONENT_LABEL}={names.PINS_COMPONENT}",
     kinds.ROLE_BINDINGS: names.MANAGED,
     kinds.DISRUPTION_BUDGETS: "",
     kinds.NETWORK_POLICIES: names.MANAGED,

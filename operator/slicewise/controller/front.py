@@ -1,4 +1,4 @@
-"""Reconciling what stands before the models: a namespace's router, and a service's HTTPRoute."""
+"""Reconciling what stands before the models: a namespace's router and pins, and a service's HTTPRoute."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -7,6 +7,7 @@ from slicewise.api import names
 from slicewise.api.pods import is_leaving
 from slicewise.api.service import InferenceService, Key
 from slicewise.clients.kubernetes import DEPLOYMENTS, HTTP_ROUTES, INFERENCE_SERVICES, NETWORK_POLICIES, PODS, ApiError
+from slicewise.controller import pins
 from slicewise.controller.budgets import Budgets
 from slicewise.controller.cache import Cache, router_key
 from slicewise.controller.measurements import Measurements
@@ -72,3 +73,4 @@ class Front:
                 await budgets.keep(applied, pods, now)
         if settings.model_peers is None:
             await self.writer.delete(NETWORK_POLICIES, key)
+        await pins.publish(self.cache, self.writer, account, services)

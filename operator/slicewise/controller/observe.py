@@ -42,6 +42,9 @@ class Observer:
     async def observe(self, service: InferenceService, now: datetime) -> Observed:
         key, status = service.key, service.status
         address = self.cache.get(SERVICES, Key(key.namespace, names.ROUTER_NAME))
+        # A revision is pinned in the same write that calls it ready, or a second pod could load other weights.
+        unpinned = {each.name for each in status.revisions if each.pin and not each.pin.version}
+        await self.servers.ask_newly_ready(self.cache.concerning(PODS, key), unpinned)
         workloads = await self._workloads(key, now)
         for revision in status.revisions:
             if revision.name in workloads:

@@ -11,7 +11,7 @@ from slicewise.manifests import storage, workload
 _USUAL_PORT, _USUAL_PATH = 8000, "/health"
 
 
-def ours(name: str, template: Template, startup_seconds: int) -> Json:
+def ours(name: str, template: Template, uri: str, startup_seconds: int) -> Json:
     model, server = template.model, template.server or Server()
     batching = server.batching or Batching()
     flags = {
@@ -21,6 +21,7 @@ def ours(name: str, template: Template, startup_seconds: int) -> Json:
         "device": "cuda" if template.gpu else "cpu",
         "task": model.task,
         "handler": model.handler,
+        "requirements": model.requirements,
         "max-batch-size": batching.max_size,
         "max-batch-wait": batching.max_wait,
         "engine": server.engine,
@@ -30,11 +31,12 @@ def ours(name: str, template: Template, startup_seconds: int) -> Json:
         "allow-pickle": model.allow_pickle,
         "trust-remote-code": model.trust_remote_code,
         "cache": model.cache and storage.CACHE_PATH,
+        "cache-size": model.cache and model.cache.max_size,
         "gpus": template.gpus > 1 and not model.handler and template.gpus,
         "parallelism": server.parallelism,
     }
     options = [f"--{flag}" if value is True else f"--{flag}={value}" for flag, value in flags.items() if value]
-    command = {"command": ["slicewise-server"], "args": ["serve", storage.uri_in_pod(model), *options]}
+    command = {"command": ["slicewise-server"], "args": ["serve", uri, *options]}
     return workload.container(names.MODEL_PORT, startup_seconds) | command
 
 
@@ -45,9 +47,9 @@ def foreign(server: Server, startup_seconds: int) -> Json:
     return container | {key: words for key, words in (("command", server.command), ("args", server.args)) if words}
 
 
-def foreign_environment(name: str, model: Model) -> dict[str, str]:
+def foreign_environment(name: str, model: Model, uri: str) -> dict[str, str]:
     """The model as other engines name it, for $(MODEL) and the like in their arguments."""
-    uri, revision = storage.uri_in_pod(model), ""
+    revision = ""
     if uri.startswith("hf://"):
         uri, _, revision = uri.removeprefix("hf://").partition("@")
     elif uri.startswith("file://"):

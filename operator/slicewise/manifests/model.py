@@ -12,7 +12,7 @@ from slicewise.api.schema import Json, duration
 from slicewise.api.service import Metadata, reference
 from slicewise.api.status import PodDefaults, Revision
 from slicewise.api.template import Pod, Resources, Server, Template
-from slicewise.manifests import engine, storage, workload
+from slicewise.manifests import engine, pins, storage, workload
 from slicewise.policy.slicing import offers
 from slicewise.policy.slicing.hardware import WHOLE
 
@@ -49,6 +49,9 @@ def deployment(service: Metadata, revision: Revision, moving: int = 0) -> Json:
         "containers": [_container(service.name, revision, template, pod)],
         "volumes": [{"name": "slicewise-scratch", "emptyDir": {}}, *storage.volumes(template.model), *pod.volumes],
     }
+    if revision.pin and not is_foreign:
+        spec["volumes"].append(pins.volume(revision.name))
+        spec["containers"][0]["volumeMounts"].append(pins.MOUNT)
     if is_foreign or template.gpus > 1:
         _share_memory(spec)
     if is_foreign:
@@ -82,11 +85,14 @@ def _container(name: str, revision: Revision, template: Template, pod: Pod) -> J
     server, overridden = template.server or Server(), [variable.get("name") for variable in pod.env]
     startup = duration(server.startup_timeout or _DEFAULT_STARTUP)
     startup_seconds = min(max(1, math.ceil(startup.total_seconds())), 2**31 - 1)
+    uri = storage.uri_in_pod(template.model, is_literal=revision.pin is not None)
     if server.is_foreign:
-        container, own = engine.foreign(server, startup_seconds), engine.foreign_environment(name, template.model)
+        container = engine.foreign(server, startup_seconds)
+        own = engine.foreign_environment(name, template.model, uri)
     else:
-        container = engine.ours(name, template, startup_seconds)
+        container = engine.ours(name, template, uri, startup_seconds)
         own = workload.tracing_environment(revision.tracing_endpoint, ratio=0)  # The router decides.
+        own |= pins.ENVIRONMENT if revision.pin else {}
     own |= revision.pod_defaults.env if revision.pod_defaults else {}
     defaults = [{"name": key, "value": value} for key, value in (_ENVIRONMENT | own).items() if key not in overridden]
     secret = [{"secretRef": {"name": template.model.secret_name}}] if template.model.secret_name else []

@@ -9,8 +9,11 @@ CACHE_PATH = "/mnt/slicewise/cache"
 _SOURCE_PATH = "/mnt/slicewise/source"
 
 
-def uri_in_pod(model: Model) -> str:
-    return f"file://{_SOURCE_PATH}/{quote(source[1])}" if (source := _source(model)) else model.uri
+def uri_in_pod(model: Model, *, is_literal: bool) -> str:
+    """The kubelet replaces $(NAME) unless the dollar is doubled. Revisions of an earlier release left it single."""
+    if source := _source(model):
+        return f"file://{_SOURCE_PATH}/{quote(source[1])}"
+    return model.uri.replace("$", "$$") if is_literal else model.uri
 
 
 def mounts(model: Model) -> list[Json]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from slicewise.api.progress import Awaited, Phase
 from slicewise.api.service import InferenceService
 from slicewise.api.status import Condition, ConditionType, Revision, Role, Status
-from slicewise.policy import fallbacks
+from slicewise.policy import fallbacks, weights
 from slicewise.policy.observed import Observed, Severity, Unknown
 from slicewise.policy.scaling import decision, targets
 
@@ -43,9 +43,8 @@ def summarise(service: InferenceService, status: Status, observed: Observed, now
         problem = observed.route_problem
         cause = Cause(problem.reason, problem.message) if problem else Cause("Accepted", "the Gateway has the route")
         findings[ConditionType.PUBLISHED] = problem is None, cause
-    if mixed := next((revision for revision in status.revisions if len(revision.weights) > 1), None):
-        message = f"the pods of {mixed.name} loaded different weights, {' and '.join(mixed.weights)}; pin model.uri"
-        findings[ConditionType.MIXED_WEIGHTS] = True, Cause("SourceChanged", message)
+    for kind, reason, why in weights.findings(status.revisions):
+        findings[kind] = True, Cause(reason, why)
     if message := fallbacks.describe(status.revisions):
         findings[ConditionType.FAST_PATH_FALLBACK] = True, Cause("CheckFailed", message)
     return with_times(service.status.conditions, findings, service.metadata.generation, now)

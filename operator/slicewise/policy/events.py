@@ -88,6 +88,9 @@ def _weights(before: Status, after: Status) -> Iterator[Event]:
     was, mixed = (status.condition(ConditionType.MIXED_WEIGHTS) for status in (before, after))
     if mixed and not was:
         yield Event(mixed.type, mixed.message, warning=True)
+    was, changed = (status.condition(ConditionType.SOURCE_CHANGED) for status in (before, after))
+    if changed and not was:
+        yield Event(changed.type, changed.message)
 
 
 def _fallbacks(before: Status, after: Status) -> Iterator[Event]:

@@ -66,6 +66,8 @@ class Workload:
     stage: Stage | None = None
     weights: tuple[str | None, ...] = ()
     """What each ready pod loaded; None for one that has not said."""
+    source: str | None = field(default=None, kw_only=True)
+    """What the model's URI names now, if a pod has said."""
     start_seconds: tuple[float, ...] = ()
     """How long each ready pod took to get there."""
     placed: int = 0

@@ -7,7 +7,7 @@ from slicewise.api import names
 from slicewise.api.progress import RolloutStatus
 from slicewise.api.service import InferenceService
 from slicewise.api.status import Role, Status
-from slicewise.policy import conditions, experiment, history, ledger, revisions
+from slicewise.policy import conditions, experiment, history, ledger, revisions, weights
 from slicewise.policy.observed import Observed
 from slicewise.policy.rollout import commands
 from slicewise.policy.scaling.decision import decide
@@ -41,6 +41,7 @@ def plan(service: InferenceService, observed: Observed, now: datetime) -> Plan:
         rollout=track.rollout and _with_ledger(track.rollout, service),
         experiment=experiment.follow(service, in_use, observed.ledger, now),
         command=steered.command,
+        refresh=weights.current_refresh(service),
         scaling=decision,
         sizing=steered.sizing,
     )

@@ -25,7 +25,8 @@ def for_gpu_pod(model: Model, device: Device, offers: Sequence[Offer]) -> dict[s
 
 
 def _downloads_into_pod(model: Model) -> bool:
-    return model.cache is None and not model.uri.startswith(("pvc://", "file://"))
+    """The server copies a handler's local files, whatever their size."""
+    return model.cache is None and (model.handler is not None or not model.uri.startswith(("pvc://", "file://")))
 
 
 def _disk_mib(candidates: Sequence[Offer]) -> int:

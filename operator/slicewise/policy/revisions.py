@@ -11,7 +11,7 @@ from slicewise.api.rollout import Rollout
 from slicewise.api.service import InferenceService
 from slicewise.api.status import Draining, Revision, Role
 from slicewise.api.template import Template
-from slicewise.policy import fallbacks, requests, rollout
+from slicewise.policy import fallbacks, requests, rollout, weights
 from slicewise.policy.observed import Observed, Severity, Unknown
 from slicewise.policy.rollout import room
 from slicewise.policy.rollout.track import Track
@@ -71,11 +71,14 @@ def _loads(service: InferenceService, percents: Iterable[tuple[str | None, int]]
 def _wanted(
     service: InferenceService, template: Template, variant: str | None, observed: Observed, size: str | None = None
 ) -> Revision:
-    name = template.revision_name(service.metadata.name, variant, size)
+    refreshes = weights.refreshes(service, template, variant)
+    name = template.revision_name(service.metadata.name, variant, size, refreshes)
     revision = next((known for known in service.status.revisions if known.name == name), None) or Revision(
         name=name,
         role=Role.VARIANT if variant else Role.STABLE,
         variant=variant,
+        pin=weights.first_pin(service.status, template, variant, refreshes),
+        refreshes=refreshes or None,
         image=(template.server and template.server.image) or observed.default_image,
         tracing_endpoint=observed.tracing_endpoint,
         pod_defaults=observed.pod_defaults,
@@ -137,6 +140,7 @@ def _placed(
         "capacity": float(f"{measured:.3g}") if is_far(revision.capacity, measured) else revision.capacity,
         "fallbacks": fallbacks.of(revision, workload),
         "mirror_percent": mirrored,
+        "pin": weights.updated(revision.pin, workload),
         "ready_replicas": workload.ready,
         "has_served": revision.has_served or workload.ready > 0,
         "weights": sorted({*remembered, *filter(None, workload.weights)}),

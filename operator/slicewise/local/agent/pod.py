@@ -105,6 +105,7 @@ class PodRunner:
             return self._status.waiting("ErrImagePull", str(error))
         for restarts in count():
             await self.sandbox.power.wait()
+            await self._refresh_volumes()
             command, environment = await self._configure(image)
             self._status.update(restartCount=restarts)
             ended = await self._run_once(command, environment)
@@ -142,7 +143,7 @@ class PodRunner:
             with suppress(psutil.Error):
                 self._gauge = psutil.Process(process.pid)
             self._status.update(state={"running": {"startedAt": started}})
-            chores = [group.create_task(self._probe()), group.create_task(self._keep_secrets_current())]
+            chores = [group.create_task(self._probe()), group.create_task(self._keep_volumes_current())]
             code = await process.wait()
             for chore in chores:
                 chore.cancel()
@@ -160,11 +161,14 @@ class PodRunner:
         grace = self.sandbox.container.get("livenessProbe", {}).get("terminationGracePeriodSeconds", self._grace)
         await self._terminate(grace, {})
 
-    async def _keep_secrets_current(self) -> None:
+    async def _keep_volumes_current(self) -> None:
         while True:
             await asyncio.sleep(_RETRY_SECONDS)
-            with suppress(SetupError, ApiError):
-                await self.sandbox.refresh_secrets()
+            await self._refresh_volumes()
+
+    async def _refresh_volumes(self) -> None:
+        with suppress(SetupError, ApiError):
+            await self.sandbox.refresh_volumes()
 
     async def _terminate(self, grace: int, pre_stop: Json) -> None:
         if (process := self._process) is None or process.returncode is not None:

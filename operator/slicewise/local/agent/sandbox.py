@@ -79,9 +79,9 @@ class Sandbox:
             except SetupError as error:
                 raise SetupError(f'MountVolume.SetUp failed for volume "{name}" : {error}') from None
 
-    async def refresh_secrets(self) -> None:
+    async def refresh_volumes(self) -> None:
         for volume in self.pod["spec"].get("volumes", []):
-            if "secret" in volume:
+            if "secret" in volume or "configMap" in volume:
                 await self._fill(await self._folder_of(volume), volume)
 
     async def environment(self, image: Image) -> dict[str, str]:
@@ -190,6 +190,8 @@ def _write(folder: Path, files: dict[str, bytes]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     unfinished = folder.with_name(f"{folder.name}.new")
     for name, content in files.items():
+        if (folder / name).is_file() and (folder / name).read_bytes() == content:
+            continue
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         unfinished.write_bytes(content)
         unfinished.replace(folder / name)

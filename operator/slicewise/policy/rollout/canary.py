@@ -70,7 +70,7 @@ class Canary:
     @property
     def fast_enough(self) -> float:
         """A smaller slice for the same model is meant to be slower, and need only keep the objective."""
-        if self.canary.template != self.stable.template:
+        if (self.canary.template, self.canary.refreshes) != (self.stable.template, self.stable.refreshes):
             return 0
         return duration(self.spec.slo.latency if self.spec.slo else self.spec.traffic.timeout).total_seconds()
 

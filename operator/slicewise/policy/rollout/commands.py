@@ -5,7 +5,8 @@ from datetime import datetime
 from slicewise.api import names
 from slicewise.api.progress import Action, Awaited, CommandStatus, Phase, RolloutStatus
 from slicewise.api.service import InferenceService
-from slicewise.api.status import Status
+from slicewise.api.status import Refresh, Role, Status
+from slicewise.policy import weights
 from slicewise.policy.observed import Observed
 
 _LONGEST = 200
@@ -24,8 +25,14 @@ def obey(service: InferenceService, observed: Observed, now: datetime) -> Status
     try:
         if word not in set(Action) or not revision:
             raise _RefusalError(f"a command is one of {', '.join(Action)}, and then a revision")
+        if word == Action.RETRY and _is_settled_on(revision, service):
+            return _refreshed(service, revision, text)
         if rollout is None or rollout.revision != revision:
             raise _RefusalError(f"{revision} is not the revision of the latest rollout")
+        if word == Action.ABORT and rollout.phase is Phase.ROLLED_BACK and _is_refreshing(service):
+            # The spec is stable's already, so no edit could take the service back to it.
+            command = CommandStatus(text=text, is_accepted=True, message=f"{revision} is given up")
+            return status.model_copy(update={"refresh": None, "command": command})
         if word == Action.RETRY and rollout.phase is Phase.ROLLED_BACK and revision in observed.workloads:
             return status  # Its failed pods must go first, or they would fail it again.
         rollout, message = _carry_out(Action(word), rollout, service, now)
@@ -34,6 +41,28 @@ def obey(service: InferenceService, observed: Observed, now: datetime) -> Status
     return status.model_copy(
         update={"rollout": rollout, "command": CommandStatus(text=text, is_accepted=True, message=message)}
     )
+
+
+def _is_settled_on(revision: str, service: InferenceService) -> bool:
+    """Whether that revision is stable, and no other is being rolled out or has been rolled back."""
+    stable = service.status.revision(Role.STABLE)
+    rollout = service.status.rollout
+    return stable is not None and stable.name == revision and (rollout is None or rollout.revision == revision)
+
+
+def _is_refreshing(service: InferenceService) -> bool:
+    refresh = weights.current_refresh(service)
+    stable = service.status.revision(Role.STABLE)
+    return refresh is not None and stable is not None and refresh.count != stable.refreshes
+
+
+def _refreshed(service: InferenceService, stable: str, text: str) -> Status:
+    """It is not refused for a source that seems unchanged, since the pods learn of a change only minutes later."""
+    count = weights.refreshes(service, service.spec.template()) + 1
+    message = f"what model.uri holds now is rolled out as a new revision, to replace {stable}"
+    command = CommandStatus(text=text, is_accepted=True, message=message)
+    refresh = Refresh(subject=weights.subject(service), count=count)
+    return service.status.model_copy(update={"refresh": refresh, "command": command})
 
 
 def _carry_out(

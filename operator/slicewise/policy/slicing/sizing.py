@@ -14,6 +14,7 @@ from slicewise.api.device import Measurement, Probe, Sizing
 from slicewise.api.progress import Awaited, Phase
 from slicewise.api.service import InferenceService
 from slicewise.api.status import Revision, Role
+from slicewise.policy import weights
 from slicewise.policy.observed import Observed, Severity
 from slicewise.policy.slicing.costs import Costs
 from slicewise.policy.slicing.hardware import WHOLE
@@ -41,7 +42,8 @@ def review(service: InferenceService, observed: Observed, now: datetime) -> Sizi
 
 
 def revision_name(service: InferenceService, kind: str) -> str:
-    return service.spec.template().revision_name(service.metadata.name, size=kind)
+    template = service.spec.template()
+    return template.revision_name(service.metadata.name, size=kind, refreshes=weights.refreshes(service, template))
 
 
 @dataclass(frozen=True)

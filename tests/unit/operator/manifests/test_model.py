@@ -20,11 +20,12 @@ def pod(**spec):
 
 def test_an_upgrade_renders_an_existing_revision_as_before():
     """If this fails, upgrading the operator would restart every user's models."""
-    rendered = render(
+    world = World(
         model={"uri": "hf://org/name", "handler": "handler.py:Model", "secretName": "token"},
         server={"batching": {"maxSize": 8, "maxWait": "5ms"}},
         gpu={"profile": "1g.10gb"},
     )
+    rendered = model.deployment(Metadata(name="m"), world.stable.model_copy(update={"pin": None}))
     assert rendered["spec"] == yaml.safe_load(Path(__file__).with_name("revision.yaml").read_text())
 
 
@@ -65,10 +66,10 @@ def test_users_may_override_our_environment_but_not_our_labels():
 def test_a_claim_is_mounted_once_even_if_it_is_both_source_and_cache():
     spec = pod(model={"uri": "pvc://models/my model", "cache": {"claimName": "models"}})
     (container,) = spec["containers"]
-    assert [volume["persistentVolumeClaim"] for volume in spec["volumes"][1:]] == [
+    assert [volume["persistentVolumeClaim"] for volume in spec["volumes"][1:-1]] == [
         {"claimName": "models", "readOnly": False}
     ]
-    assert [mount.get("readOnly", False) for mount in container["volumeMounts"][1:]] == [True, False]
+    assert [mount.get("readOnly", False) for mount in container["volumeMounts"][1:-1]] == [True, False]
     assert container["args"][1] == "file:///mnt/slicewise/source/my%20model"
     assert spec["securityContext"]["fsGroup"] == spec["securityContext"]["runAsGroup"]
 
@@ -83,7 +84,11 @@ def test_several_gpus_get_ranks_and_shared_memory_unless_the_user_brings_that():
     assert spec["containers"][0]["args"][-2:] == ["--gpus=2", "--parallelism=pipeline"]
     assert spec["volumes"][-1]["emptyDir"] == {"medium": "Memory"}
     own = pod(gpu={"count": 2}, pod={"volumeMounts": [{"name": "own", "mountPath": "/dev/shm"}]})
-    assert [each["name"] for each in own["containers"][0]["volumeMounts"]] == ["slicewise-scratch", "own"]
+    assert [each["name"] for each in own["containers"][0]["volumeMounts"]] == [
+        "slicewise-scratch",
+        "own",
+        "slicewise-pin",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,13 @@ def test_a_model_that_does_not_fit_steps_up_past_slices_with_no_more_memory():
     assert (world.condition("Ready"), "ran out of memory" in world.status.sizing.reason) == (("True", "Serving"), True)
 
 
+def test_another_slice_keeps_the_pinned_weights():
+    world = Sized(memory=30_000)
+    world.see(workloads={world.stable.name: Workload(1, 1, placed=1, weights=("hf:1",))})
+    world.run(10)
+    assert (world.stable.device.kind, world.stable.pin.version) == ("3g.40gb", "hf:1")
+
+
 def test_the_size_of_the_weights_spares_the_steps_between():
     world = Sized(memory=70_000)
     world.see(workloads={world.stable.name: Workload(1, 0, placed=1, lacks_mib=60_000)})
