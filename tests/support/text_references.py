@@ -2,6 +2,7 @@
 
 import torch
 import transformers
+from transformers import pipeline
 
 from tests.support.conformance import Case
 from tests.support.toys import toy_model, toy_tokenizer
@@ -30,7 +31,7 @@ def uri_of(model):
 
 
 def classification_case(model, texts=TEXTS, pairs=None, **parameters):
-    classify = transformers.pipeline("text-classification", model, device="cpu")
+    classify = pipeline("text-classification", model, device="cpu")
     rows = [{"text": text, "text_pair": pair} for text, pair in zip(texts, pairs or [None] * len(texts), strict=True)]
     ranked = [classify([row], truncation=True, **{"top_k": None} | parameters)[0] for row in rows]
     expected = [each[0] | ({"labels": each} if "top_k" in parameters else {}) for each in ranked]
@@ -39,7 +40,7 @@ def classification_case(model, texts=TEXTS, pairs=None, **parameters):
 
 
 def entities_case(model, texts=TEXTS, **parameters):
-    find = transformers.pipeline("token-classification", model, device="cpu")
+    find = pipeline("token-classification", model, device="cpu")
     defaults = {"aggregation_strategy": "simple", "stride": find.tokenizer.model_max_length // 4}
     options = defaults | parameters
     if options["aggregation_strategy"] == "none":  # The pipeline takes a stride only if this is left unsaid.
