@@ -6,9 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 import orjson
-import torch
 
-from slicewise_server.engines.encoder_runner import LOGITS
 from slicewise_server.errors import RequestError
 from slicewise_server.tensors import Array, Tensors, TensorSpec, strings
 
@@ -62,16 +60,3 @@ def _default_function(config: Any) -> str:
 def _ranked(scores: Array, config: Any, count: int | None) -> bytes:
     order = np.argsort(-scores, kind="stable")[:count].tolist()
     return orjson.dumps([{"label": config.id2label[index], "score": float(scores[index])} for index in order])
-
-
-def best(logits: torch.Tensor, config: Any) -> dict[str, torch.Tensor]:
-    scores = logits.float()
-    if config.problem_type != "regression":
-        are_independent = config.problem_type == "multi_label_classification" or config.num_labels == 1
-        scores = scores.sigmoid() if are_independent else scores.softmax(-1)
-    score, index = scores.max(-1)
-    return {"index": index, "score": score, LOGITS: logits}
-
-
-def named(outputs: Tensors, config: Any) -> Tensors:
-    return {"label": strings(config.id2label[index] for index in outputs["index"].tolist()), "score": outputs["score"]}

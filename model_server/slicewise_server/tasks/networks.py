@@ -69,7 +69,7 @@ class _FirstOutput(torch.nn.Module):
 
 def load(source: Pretrained, auto_class: Any, probes: Probes, unused: tuple[str, ...] = ()) -> Any:
     engine = source.engine
-    original = partial(source.unplaced, auto_class, unused=unused)
+    original = partial(_without_cache, source, auto_class, unused)
     if engine.runtime:
         return _converted(source, auto_class.__name__, original, probes)
     if not engine.quantizes:
@@ -80,6 +80,15 @@ def load(source: Pretrained, auto_class: Any, probes: Probes, unused: tuple[str,
     engine.place(network.model)
     reference.check(network.answer, engine.device, EngineName.TORCH, Precision.INT8)
     return network.model
+
+
+def _without_cache(source: Pretrained, auto_class: Any, unused: tuple[str, ...]) -> Any:
+    """A decoder would keep its keys and values for a next token, which these tasks never ask for."""
+    model = source.unplaced(auto_class, unused=unused)
+    for config in (model.config, model.config.get_text_config()):
+        if getattr(config, "use_cache", False):
+            config.use_cache = False
+    return model
 
 
 def _converted(source: Pretrained, kind: str, original: Callable[[], Any], probes: Probes) -> StandIn:
