@@ -3,17 +3,10 @@
 from tests.support.toys import VOCABULARY
 
 OVERRIDES = {
-    "axk1": {"head_dim": 8},
-    "deepseek_v2": {"head_dim": 8, "num_experts_per_tok": 2},
-    "deepseek_v3": {"head_dim": 8},
     "esm": {"vocab_size": VOCABULARY},
-    "hunyuan_v1_dense": {"head_dim": 16},
-    "hunyuan_v1_moe": {"head_dim": 16},
     "layoutlmv3": {"coordinate_size": 4, "shape_size": 8},
     "lilt": {"hidden_size": 48},
     "luke": {"entity_vocab_size": 10},
-    "ministral": {"head_dim": 16},
-    "nemotron": {"num_key_value_heads": 2, "head_dim": 16},
     "perceiver": {"d_latents": 32, "num_latents": 8, "num_self_attends_per_block": 1},
     "reformer": {"axial_pos_embds_dim": [16, 16], "hash_seed": 0},
     "t5": {"decoder_start_token_id": 0},

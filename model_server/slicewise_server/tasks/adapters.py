@@ -80,7 +80,7 @@ class Adapter:
         with self._naming_faults():
             from peft import PeftConfig, get_peft_model
 
-            config = PeftConfig.from_pretrained(str(self.folder))
+            config: Any = PeftConfig.from_pretrained(str(self.folder))
             if config.is_prompt_learning or config.is_adaption_prompt:
                 raise self.refusal(f"its peft_type, {config.peft_type.value}, cannot be merged into weights")
             self._resize_vocabulary(model)
@@ -123,6 +123,7 @@ def _untie_adapted_weights(model: Any) -> None:
 
     unique = dict(model.named_parameters())
     shared = {weight for name, weight in model.named_parameters(remove_duplicate=False) if name not in unique}
-    for layer in [each.get_base_layer() for each in model.modules() if isinstance(each, BaseTunerLayer)]:
+    tuned: list[Any] = [each for each in model.modules() if isinstance(each, BaseTunerLayer)]
+    for layer in (each.get_base_layer() for each in tuned):
         if getattr(layer, "weight", None) in shared:
             layer.weight = torch.nn.Parameter(layer.weight.detach().clone())

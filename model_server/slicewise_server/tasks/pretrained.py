@@ -79,7 +79,7 @@ class Pretrained:
         stated = next(filter(None, (getattr(each, "quantization_config", None) for each in parts)), None)
         if not stated:
             return
-        from transformers.quantizers import AutoHfQuantizer
+        from transformers.quantizers.auto import AutoHfQuantizer
 
         if adapter:
             raise adapter.refusal("merging it into weights with a quantization_config would change its answers")

@@ -2,7 +2,7 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from itertools import cycle, islice
 from typing import Any
@@ -146,7 +146,7 @@ class TextTask(Task):
             rows.append(template | {"input_ids": np.where(is_kept, template["input_ids"], words)})
         return rows
 
-    def examples(self) -> Iterator[list[Piece]]:
+    def examples(self) -> Iterable[Sequence[Piece]]:
         for rows, length in self._engine.warm_shapes(self._max_tokens):
             yield [self._filler(length)] * rows
 

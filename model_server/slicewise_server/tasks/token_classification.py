@@ -42,7 +42,7 @@ class TokenClassification(WindowedTask):
 
     def __init__(self, source: Pretrained) -> None:
         super().__init__(source, AutoModelForTokenClassification)
-        self._pipeline = _Postprocessor(self.network, self._tokenizer)
+        self._pipeline: Any = _Postprocessor(self.network, self._tokenizer)
 
     def _splits(self, inputs: Tensors, parameters: Parameters) -> Iterator[Split]:
         stride = min(_USUAL_STRIDE, self._max_tokens // 4) if parameters["stride"] is None else parameters["stride"]

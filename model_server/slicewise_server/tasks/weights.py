@@ -44,7 +44,8 @@ def _would_change_answers(model: Any, name: str) -> bool:
         child = dict(module.named_children()).get(step)
         if child is None:
             # Layers that predict several tokens ahead are stored behind the others, and only speed generation up.
-            if isinstance(module, torch.nn.ModuleList) and getattr(model.config, "num_nextn_predict_layers", 0):
+            looks_ahead = getattr(model.config, "num_nextn_predict_layers", 0)
+            if looks_ahead and isinstance(module, torch.nn.ModuleList):
                 return False
             break
         module = child
