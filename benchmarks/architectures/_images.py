@@ -9,25 +9,27 @@ from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPI
 from tests.support.media import picture
 from tests.support.toys import toy_model
 
-_MAX_PARAMETERS = 70_000_000
-_SMALL_OVERRIDES = {
-    "imagegpt": {"n_positions": 1024},
+_MAX_PARAMETERS = 40_000_000
+_USUAL_SIDE = 224
+_OVERRIDES = {
+    "efficientnet": {"width_coefficient": 1.0, "depth_coefficient": 0.1, "hidden_dim": 1280},
     "perceiver": {"d_model": 512, "d_latents": 32, "num_latents": 8, "num_self_attends_per_block": 1},
 }
 
 
 def save(auto_class, model_type, folder):
-    """A model of several stages does not survive every change of its sizes, and is small enough as it is."""
+    """A model of several stages does not survive every change of its widths, so it may keep them."""
     processor = _processor(model_type)
     processor.save_pretrained(folder)
-    example = processor(images=picture(), return_tensors="pt")
-    overrides = _SMALL_OVERRIDES.get(model_type, {})
-    with suppress(Exception):
+    overrides = _OVERRIDES.get(model_type, {})
+    if depths := getattr(transformers.AutoConfig.for_model(model_type), "depths", None):
+        overrides = overrides | {"depths": [1] * len(depths)}
+    with suppress(Exception), torch.no_grad():
         model = toy_model(auto_class, model_type, **overrides)
-        getattr(model, "get_image_features", model)(**example)
+        getattr(model, "get_image_features", model)(**processor(images=picture(), return_tensors="pt"))
         model.save_pretrained(folder)
         return
-    config = transformers.AutoConfig.for_model(model_type)
+    config = transformers.AutoConfig.for_model(model_type, **overrides)
     with torch.device("meta"):
         size = auto_class.from_config(config).num_parameters()
     if size > _MAX_PARAMETERS:
@@ -37,15 +39,15 @@ def save(auto_class, model_type, folder):
 
 
 def _processor(model_type):
-    names = IMAGE_PROCESSOR_MAPPING_NAMES.get(model_type.removesuffix("_vision_model"), {})
-    size = getattr(transformers.AutoConfig.for_model(model_type), "image_size", None)
+    """The model's own, if it needs no torchvision and its default size is that of the config."""
     if model_type == "imagegpt":
         clusters = [[each / 64 - 1, 1 - each / 64, each % 5 / 5] for each in range(128)]
         return transformers.ImageGPTImageProcessorPil(clusters=clusters, size={"height": 16, "width": 16})
-    if names.get("pil") and model_type not in ("efficientnet", "donut-swin"):
-        processor = getattr(transformers, names["pil"])()
-        example = processor(images=picture(), return_tensors="pt")
-        if not isinstance(size, int) or example["pixel_values"].shape[-1] == size:
+    side = getattr(transformers.AutoConfig.for_model(model_type), "image_size", None)
+    side = side if isinstance(side, int) and model_type != "efficientnet" else None
+    own = IMAGE_PROCESSOR_MAPPING_NAMES.get(model_type.removesuffix("_vision_model"), {}).get("pil")
+    if own and model_type != "donut-swin":
+        processor = getattr(transformers, own)()
+        if side in (None, processor(images=picture(), return_tensors="pt")["pixel_values"].shape[-1]):
             return processor
-    side = size if isinstance(size, int) and model_type != "efficientnet" else 224
-    return transformers.ViTImageProcessorPil(size={"height": side, "width": side})
+    return transformers.ViTImageProcessorPil(size={"height": side or _USUAL_SIDE, "width": side or _USUAL_SIDE})

@@ -1,6 +1,6 @@
 """The best label and its logit, against transformers' pipeline. A softmax would hide a small error."""
 
-import transformers
+from transformers import AutoModelForImageClassification, pipeline
 from transformers.models.auto.modeling_auto import (
     MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES as ARCHITECTURES,  # noqa: F401
 )
@@ -13,8 +13,8 @@ PARAMETERS = {"function_to_apply": "none"}
 
 
 def case(model_type, folder):
-    _images.save(transformers.AutoModelForImageClassification, model_type, folder)
+    _images.save(AutoModelForImageClassification, model_type, folder)
     images = pictures()[:2]
-    classify = transformers.pipeline("image-classification", str(folder), device="cpu")
+    classify = pipeline("image-classification", str(folder), device="cpu")
     expected = [classify(image, **PARAMETERS)[0] for image in images]
     return Case(folder, {"image": list(map(image_file, images))}, expected, PARAMETERS, tolerance=1e-3)
