@@ -12,8 +12,18 @@ from tests.support.toys import toy_model
 _MAX_PARAMETERS = 40_000_000
 _USUAL_SIDE = 224
 _OVERRIDES = {
+    "cvt": {"depth": [1, 1, 1], "embed_dim": [8, 24, 48]},
+    # With several classes for one config, transformers chooses by the architecture.
+    "deit": {"architectures": ["DeiTForImageClassificationWithTeacher"]},
+    "levit": {"architectures": ["LevitForImageClassification"]},
     "efficientnet": {"width_coefficient": 1.0, "depth_coefficient": 0.1, "hidden_dim": 1280},
-    "perceiver": {"d_model": 512, "d_latents": 32, "num_latents": 8, "num_self_attends_per_block": 1},
+    "perceiver": {
+        "architectures": ["PerceiverForImageClassificationLearned"],
+        "d_model": 512,
+        "d_latents": 32,
+        "num_latents": 8,
+        "num_self_attends_per_block": 1,
+    },
 }
 
 

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import torch
 from PIL import Image
@@ -41,7 +42,7 @@ class ImageResult(NamedTuple):
 
 class ImageTask(Task):
     inputs = (TensorSpec("image", "BYTES", [-1]),)
-    declared_parameters = media.MediaParameters
+    declared_parameters: type[msgspec.Struct] = media.MediaParameters
     max_request_rows = limits.MAX_MEDIA_ROWS
 
     def __init__(self, source: Pretrained, network: Any) -> None:
