@@ -30,7 +30,8 @@ _GRAPHS = (
     r"[^/]*\.pth",
 )
 _READY_GRAPHS = _GRAPHS[1:4]
-_TABULAR = re.compile(r"(?!config\.json|requirements\.txt)[^/]*\.(skops|ubj|json|txt|bst|model)")
+_TABULAR = re.compile(r"(?!config\.json|requirements\.txt)[^/]*\.(skops|ubj|json|txt|bst|xgb|model|bin)")
+_BOOSTER = re.compile(r"(?!pytorch_|adapter_|training_args)[^/]*\.bin")
 
 
 def choose(names: Collection[str], read: Callable[[str], bytes], settings: Settings) -> list[str]:
@@ -65,7 +66,8 @@ class _Repository:
             return checkpoints if has_own else checkpoints | self._graph(_READY_GRAPHS)
         if checkpoints:
             return checkpoints | self._graph(_GRAPHS[:1])
-        graph = self._graph(_GRAPHS)
+        # A booster may be saved under any name.
+        graph = self._graph(_GRAPHS) or {name for name in self._names if _BOOSTER.fullmatch(name)}
         pickles = [name for name in self._names if name.endswith(_PICKLES)]
         if pickles and not (graph or self._settings.allow_pickle or any(map(_TABULAR.fullmatch, self._names))):
             raise LoadError(
@@ -78,7 +80,9 @@ class _Repository:
         base = PurePosixPath(name).name
         runs_own_code = self._settings.trust_remote_code
         if name.endswith(".py"):
-            return runs_own_code
+            # A pickle may hold instances of the classes beside it.
+            has_pickle = any(each.endswith((*_PICKLES, ".skops")) for each in self._names)
+            return runs_own_code or (self._settings.allow_pickle and has_pickle)
         if name.endswith(_PICKLES):
             return self._settings.allow_pickle or runs_own_code
         if _OTHER_FORMATS.match(name) and not self._is_in_a_module(name):

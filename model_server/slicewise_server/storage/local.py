@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 _LARGEST_NEEDLESS_COPY = 2 * 2**30
 # These may keep their weights in other files.
 _GRAPHS_IN_PARTS = (".onnx", ".xml")
+# These may hold instances of classes from the modules beside them.
+_PICKLES = (".pkl", ".pickle", ".joblib", ".skops")
 
 
 def is_local(uri: str) -> bool:
@@ -104,13 +106,20 @@ class LocalFiles:
             if (original := self.original).is_dir():
                 paths = fingerprint.contents(original, has_handler=self._has_handler)
             else:
-                parts = self.parts_of_graph(original) if original.suffix in _GRAPHS_IN_PARTS else [original]
-                paths = {str(part.relative_to(original.parent)): part for part in parts}
+                paths = {str(part.relative_to(original.parent)): part for part in self._parts_of(original)}
             facts = {name: path.stat() for name, path in paths.items() if path.is_file()}
         except OSError as error:
             raise LoadError(f"cannot read {error.filename}: {error.strerror}") from error
         stamps = {name: (each.st_size, each.st_ino, each.st_mtime_ns, each.st_ctime_ns) for name, each in facts.items()}
         return _Listing(paths, stamps)
+
+    def _parts_of(self, file: Path) -> list[Path]:
+        if file.suffix in _GRAPHS_IN_PARTS:
+            return self.parts_of_graph(file)
+        if file.suffix not in _PICKLES:
+            return [file]
+        packages = [file.parent / "code", *(marker.parent for marker in file.parent.glob("*/__init__.py"))]
+        return [file, *file.parent.glob("*.py"), *(module for each in packages for module in each.rglob("*.py"))]
 
     def _identify(self) -> tuple[_Listing, str]:
         listing = self._list()

@@ -59,7 +59,8 @@ CASES = {
     "ONNX alone": ("config.json onnx/model.onnx onnx/model.onnx_data", "onnx/model_q4.onnx pytorch_model.bin", {}),
     "a graph": ("config.json net.pt2", "model.safetensors net.onnx", {"task": "tensor"}),
     "tables": ("model.skops model.ubj model.json model.txt", "model.pkl model.joblib", {}),
-    "a pickled table": ("model.joblib", "", {"allow_pickle": True}),
+    "a pickled table": ("model.joblib code/steps.py", "", {"allow_pickle": True}),
+    "a booster under any name": ("model.bin", "model.pkl", {}),
     "a handler": ("handler.py README.md a.pt b.onnx", "", {"handler": "handler.py:Model"}),
 }
 

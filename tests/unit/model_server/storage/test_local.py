@@ -88,6 +88,14 @@ def test_a_change_while_the_files_are_copied_leaves_no_mix(tmp_path, start, monk
     assert not list((tmp_path / "cache").rglob("a"))
 
 
+def test_a_pickle_is_copied_with_the_modules_that_it_may_need(tmp_path, start):
+    (tmp_path / "code").mkdir()
+    for name in ("model.pkl", "steps.py", "code/more.py", "other.pkl"):
+        (tmp_path / name).write_text(name)
+    copy = start(tmp_path / "model.pkl").path
+    assert set(contents(copy.parent, has_handler=False)) == {"model.pkl", "steps.py", "code", "code/more.py"}
+
+
 def test_a_cache_inside_the_models_folder_is_no_part_of_the_model(tmp_path, start):
     (tmp_path / "weights").write_bytes(b"old")
     pinned = start(tmp_path, cache=tmp_path).version
