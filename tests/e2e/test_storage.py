@@ -4,7 +4,9 @@ import zipfile
 import pytest
 
 from tests.support.cluster import HANDLERS, condition, is_settled
+from tests.support.http import outputs, tensor
 from tests.support.stores import Store
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.local_cluster
 
@@ -54,6 +56,46 @@ def test_status_follows_a_cold_start_and_later_pods_need_only_the_cache(namespac
     namespace.kubectl.run("delete", "pods", "--selector=slicewise.dev/service=m")
     namespace.wait(is_settled)
     assert namespace.infer()[1] == 200
+
+
+def answering(number):
+    model = f"    def predict(self, inputs):\n        return {{'y': inputs['x'] + {number}}}\n"
+    return zipped(HANDLERS + "class Model(Good):\n" + model)
+
+
+def test_a_changed_store_changes_no_answer_until_it_is_rolled_out(namespace):
+    def answers():
+        body = {"inputs": [tensor("x", "FP32", [1], [0.0])]}
+        return {outputs(namespace.post("/v2/models/m/infer", body).json())["y"][0] for _ in range(20)}
+
+    def restarts():
+        return [pod["status"]["containerStatuses"][0]["restartCount"] for pod in namespace.pods()]
+
+    store = Store(answering(1))
+    namespace.kubectl.apply(CLAIM)
+    with store.serving() as url:
+        model = {"uri": f"{url}/$(HOME)/model.zip", "handler": "handler.py:Model", "cache": {"claimName": "weights"}}
+        spec = {"model": model, "rollout": {"strategy": "Immediate"}}
+        (first,) = namespace.serve(**spec)["status"]["revisions"]
+        first_pods = namespace.pod_uids()
+        store.content = answering(2)
+        store.tag = "2"
+
+        namespace.serve(**spec, replicas=2)
+        assert (answers(), restarts()) == ({1}, [0, 0])
+        assert first_pods < namespace.pod_uids()
+        assert first["pin"]["version"] in namespace.event("SourceChanged")["message"]
+
+        namespace.apply(**spec, replicas=0)
+        until(lambda: not namespace.pods())
+        namespace.restart_operator()
+        namespace.serve(**spec, replicas=1)
+        assert answers() == {1}
+
+        assert namespace.slicewise("retry", "m").returncode == 0
+        service = namespace.wait(lambda service: is_settled(service) and "rollout" in service["status"])
+        assert service["status"]["revisions"][0]["name"] != first["name"]
+        assert (answers(), condition(service, "SourceChanged")) == ({2}, {})
 
 
 def test_a_model_is_served_from_a_claim(namespace, tmp_path):

@@ -92,6 +92,7 @@ class Routes:
                 "phase": model.phase,
                 "note": model.note,
                 "weights": model.weights,
+                "source": model.served_weights.poll_source(),
                 "measured": model.measured,
                 "fast_paths": model.fast_paths,
                 "fallbacks": model.fallbacks,

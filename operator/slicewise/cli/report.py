@@ -41,6 +41,8 @@ def _parts(service: InferenceService) -> Iterator[RenderableType]:
         yield Text(f"GPU: {status.sizing.kind}; {status.sizing.reason}")
     if fallback := status.condition(ConditionType.FAST_PATH_FALLBACK):
         yield Text(f"Slower than it could be: {fallback.message}", style="yellow")
+    if changed := status.condition(ConditionType.SOURCE_CHANGED):
+        yield Text(f"New weights: {changed.message}", style="yellow")
     if status.rollout and not status.rollout.phase.is_final:
         yield from _rollout(status.rollout)
     if status.experiment:

@@ -9,6 +9,7 @@ import typer
 
 from slicewise.api import names
 from slicewise.api.progress import Action
+from slicewise.api.status import Role
 from slicewise.cli.remote import Context, Kubeconfig, Namespace, Remote, fail, run
 
 Name = Annotated[str, typer.Argument(help="The InferenceService.")]
@@ -34,7 +35,7 @@ def abort(name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None
 
 
 def retry(name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
-    """Start again a rollout that was rolled back."""
+    """Start again a rollout that was rolled back or, if there is none, roll out what model.uri holds now."""
     run(lambda remote: _command(remote, name, Action.RETRY), namespace, kubeconfig, context)
 
 
@@ -42,9 +43,14 @@ async def _command(remote: Remote, name: str, action: Action) -> None:
     from slicewise.clients.kubernetes import INFERENCE_SERVICES
 
     (service,) = await remote.services(name)
-    if service.status.rollout is None:
+    stable = service.status.revision(Role.STABLE)
+    if service.status.rollout:
+        revision = service.status.rollout.revision
+    elif action is Action.RETRY and stable:
+        revision = stable.name
+    else:
         fail(f"{name} has no rollout")
-    text = f"{action} {service.status.rollout.revision} {secrets.token_hex(4)}"
+    text = f"{action} {revision} {secrets.token_hex(4)}"
     patch = {"metadata": {"annotations": {names.COMMAND_ANNOTATION: text}}}
     await remote.kubernetes.merge(INFERENCE_SERVICES.path(*service.key), patch)
     with suppress(TimeoutError):
