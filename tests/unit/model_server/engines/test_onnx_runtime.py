@@ -64,6 +64,8 @@ def test_each_error_is_recognised_in_a_batch_and_at_load(plain, monkeypatch, tmp
     with pytest.raises(kind):
         faults.guarded(CPU, lambda: BoundSession(plain, CPU)(batch_of(torch.ones(1, 1))))
     monkeypatch.setattr(onnxruntime, "InferenceSession", fail)
+    graph = tmp_path / "model.onnx"
+    onnx.save(onnx.parser.parse_model(GRAPH), graph)
     with pytest.raises(RuntimeError) as raised:
-        OnnxRuntime(CPU, Precision.FP32).open(tmp_path, [], tmp_path)
+        OnnxRuntime(CPU, Precision.FP32).open(graph, [], tmp_path)
     assert is_out_of_memory(raised.value) == (kind is OutOfMemoryError)
