@@ -10,9 +10,11 @@ from tests.support.media import picture
 from tests.support.toys import toy_model
 
 _MAX_PARAMETERS = 40_000_000
+# A toy whose values grow past this rounds in fp32 by more than the sweep allows.
+_MAX_OUTPUT = 1000
 _USUAL_SIDE = 224
 _OVERRIDES = {
-    "cvt": {"depth": [1, 1, 1], "embed_dim": [8, 24, 48]},
+    "cvt": {"depth": [1, 2, 3], "embed_dim": [8, 24, 48]},
     # With several classes for one config, transformers chooses by the architecture.
     "deit": {"architectures": ["DeiTForImageClassificationWithTeacher"]},
     "levit": {"architectures": ["LevitForImageClassification"]},
@@ -36,9 +38,10 @@ def save(auto_class, model_type, folder):
         overrides = overrides | {"depths": [1] * len(depths)}
     with suppress(Exception), torch.no_grad():
         model = toy_model(auto_class, model_type, **overrides)
-        getattr(model, "get_image_features", model)(**processor(images=picture(), return_tensors="pt"))
-        model.save_pretrained(folder)
-        return
+        output = getattr(model, "get_image_features", model)(**processor(images=picture(), return_tensors="pt"))
+        if output[0].abs().max() < _MAX_OUTPUT:
+            model.save_pretrained(folder)
+            return
     config = transformers.AutoConfig.for_model(model_type, **overrides)
     with torch.device("meta"):
         size = auto_class.from_config(config).num_parameters()
@@ -53,6 +56,8 @@ def _processor(model_type):
     if model_type == "imagegpt":
         clusters = [[each / 64 - 1, 1 - each / 64, each % 5 / 5] for each in range(128)]
         return transformers.ImageGPTImageProcessorPil(clusters=clusters, size={"height": 16, "width": 16})
+    if model_type == "textnet":  # At its own 640 pixels, a busy machine runs out of time.
+        return transformers.TextNetImageProcessorPil(size={"shortest_edge": 64})
     side = getattr(transformers.AutoConfig.for_model(model_type), "image_size", None)
     side = side if isinstance(side, int) and model_type != "efficientnet" else None
     own = IMAGE_PROCESSOR_MAPPING_NAMES.get(model_type.removesuffix("_vision_model"), {}).get("pil")
