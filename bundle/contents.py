@@ -18,7 +18,7 @@ _PYTEST_PLUGINS = {"pytest-asyncio", "pytest-timeout"}
 # Only a download or a trace's export would import these.
 _FOR_A_NETWORK = {"obstore", "hf-xet", "opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-http"}
 # Only kinds of model and of file that the bundle does not check would import these, and they would not fit in it.
-_FOR_OTHER_MODELS = {"sentence-transformers", "peft", "sentencepiece"}
+_FOR_OTHER_MODELS = {"sentence-transformers", "peft", "sentencepiece", "av", "soxr", "pip"}
 
 
 def sources() -> set[Path]:

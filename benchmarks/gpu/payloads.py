@@ -32,7 +32,9 @@ def image_side(options: Options) -> int:
 
 
 def token_ids(model: Model, rows: int, tokens: int = TEXT_TOKENS) -> Payload:
-    return _payload("input_ids", "INT64", [rows, tokens], _random_ids(model, rows, tokens).astype("<i8").tobytes())
+    ids = _random_ids(model, rows, tokens)
+    ids[:, [0, -1]] = 2, 3  # [CLS] and [SEP], without which the server takes the ids for another tokenizer's.
+    return _payload("input_ids", "INT64", [rows, tokens], ids.astype("<i8").tobytes())
 
 
 def texts(model: Model, rows: int, tokens: int = TEXT_TOKENS) -> Payload:

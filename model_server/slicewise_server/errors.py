@@ -10,6 +10,7 @@ _FROM_THE_GPU = re.compile(
     r"(CUDA (\w+ )?error|CUDA out of memory|cu(DNN|FFT|solver) (\w+ )?error|NCCL error|Triton Error|out of resource:"
     r"|NVML_SUCCESS == |No available kernel|Unable to find a valid cuDNN|(GET|FIND) was unable to find an engine"
     r"|\[ONNXRuntimeError\].*(CUDA|CUBLAS|CUDNN|Failed to allocate memory)"
+    r"|(Error in execution: .*)?(CUDA|CUBLAS|CUDNN) failure \d+"  # ONNX Runtime, with IO binding
     r"|\[\w+\.cpp::[\w:]+\] Error Code \d+: (Cuda|OutOfMemory))",  # TensorRT
     re.DOTALL,
 )

@@ -15,7 +15,7 @@ from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import LoadError
 from slicewise_server.optimize import OptimizeError, folders
 from slicewise_server.settings import EngineName, Precision, Settings, TaskName
-from slicewise_server.tasks import detection, loading
+from slicewise_server.tasks import adapters, detection, loading
 from slicewise_server.tasks.task import Task
 from slicewise_server.tensors import Tensors
 
@@ -40,6 +40,8 @@ class Candidate:
         """Without a form, as `serve` would by default."""
         if (name := detection.task_name(path, settings)) not in _TASKS:
             raise OptimizeError(f"optimize works on {', '.join(sorted(_TASKS))}; this model's task is {name}")
+        if adapters.has_weights(path):
+            raise OptimizeError("the model has an adapter; save it with peft's merge_and_unload, and optimize that")
         settings = loading.settled(path, replace(settings, **form._asdict()) if form else settings)
         engine = Engine.create(settings)
         if engine.runtime:

@@ -9,7 +9,7 @@ from typing import Any
 from slicewise_server.engines import reference
 
 _WEIGHTS = re.compile(r"(model|pytorch_model)(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
-_DESCRIPTIONS = re.compile(r".*\.(json|txt|model|spm|jinja|py|safetensors|bin)|LICEN[CS]E.*|NOTICE.*")
+_DESCRIPTIONS = re.compile(r".*\.(json|txt|model|spm|jinja|py|safetensors|bin)|LICEN[CS]E.*|NOTICE.*|README\.md")
 _ELSEWHERE = re.compile(r"\..*|onnx|openvino|coreml|original|runs|checkpoint-.*")
 
 

@@ -83,8 +83,9 @@ def margin(losses: Array) -> float:
 
 
 def _alike(old: Tensors, new: Tensors) -> float:
-    if "label" in old and old["label"].dtype == object:
-        return float(old["label"][0] == new["label"][0])
+    for name in ("label", "answer"):
+        if name in old and old[name].dtype == object:
+            return float(old[name][0] == new[name][0])
     if "entities" in old and old["entities"].dtype == object:
         return float(_spans(old) == _spans(new))
     first, second = (np.concatenate([side[name].ravel() for name in old]).astype(float) for side in (old, new))

@@ -55,20 +55,21 @@ def decode(model: Model, request: Request) -> Decoded[Response]:
 
 def _tensors(given: list[Any], specs: Sequence[TensorSpec], *, has_rows: bool) -> Tensors:
     declared = {spec.name: spec.datatype for spec in specs}
-    columns = _transposed(given, list(declared)) if has_rows else _columns(given[0], list(declared))
+    required = [spec.name for spec in specs if not spec.optional]
+    columns = _transposed(given, required) if has_rows else _columns(given[0], required)
     return {name: _tensor(name, list(map(_unwrapped, rows)), declared.get(name)) for name, rows in columns.items()}
 
 
-def _transposed(instances: list[Any], declared: list[str]) -> dict[str, list[Any]]:
-    rows = [_named(instance, declared) for instance in instances]
+def _transposed(instances: list[Any], required: list[str]) -> dict[str, list[Any]]:
+    rows = [_named(instance, required) for instance in instances]
     if not rows[0] or any(row.keys() != rows[0].keys() for row in rows):
         raise BadRequestError("all 'instances' must have the same inputs, and at least one")
     return {name: [row[name] for row in rows] for name in rows[0]}
 
 
-def _columns(given: Any, declared: list[str]) -> dict[str, list[Any]]:
+def _columns(given: Any, required: list[str]) -> dict[str, list[Any]]:
     """A value that is no list is one row."""
-    if not (named := _named(given, declared)):
+    if not (named := _named(given, required)):
         raise BadRequestError("'inputs' must name at least one input")
     return {name: value if type(value) is list else [value] for name, value in named.items()}
 
@@ -81,11 +82,11 @@ def _predictions(outputs: dict[str, list[Any] | Array]) -> list[Any] | Array:
     return [dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True)]
 
 
-def _named(instance: Any, declared: list[str]) -> dict[str, Any]:
-    only = declared[0] if len(declared) == 1 else UNNAMED
+def _named(instance: Any, required: list[str]) -> dict[str, Any]:
+    only = required[0] if len(required) == 1 else UNNAMED
     if type(instance) is not dict or instance.keys() == {"b64"}:
         return {only: instance}
-    if len(declared) == 1 and set(instance) in _ENVELOPES:
+    if len(required) == 1 and set(instance) in _ENVELOPES:
         return {only: next(iter(instance.values()))}
     return instance
 

@@ -34,7 +34,9 @@ def contents(folder: Path, *, has_handler: bool) -> dict[str, Path]:
         holds_the_cache = (parent / cache.LOCKS).is_dir()
         for path in sorted(parent.iterdir()):
             is_unread = _NEVER_READ.fullmatch(path.name) or (holds_the_cache and _OF_THE_CACHE.fullmatch(path.name))
-            if is_unread or (not has_handler and _READ_ONLY_BY_HANDLERS.fullmatch(path.name)):
+            # The tags in a sentence model's card say whether its vectors may be shortened.
+            is_read_card = path.name == "README.md" and (parent / "modules.json").exists()
+            if is_unread or (not (has_handler or is_read_card) and _READ_ONLY_BY_HANDLERS.fullmatch(path.name)):
                 continue
             if path.is_file():
                 yield path

@@ -79,6 +79,8 @@ class _Repository:
     def is_needed_beside_weights(self, name: str) -> bool:
         base = PurePosixPath(name).name
         runs_own_code = self._settings.trust_remote_code
+        if name == "README.md" and "modules.json" in self._names:  # Its tags say whether a vector may be shortened.
+            return True
         if name.endswith(".py"):
             # A pickle may hold instances of the classes beside it.
             has_pickle = any(each.endswith((*_PICKLES, ".skops")) for each in self._names)

@@ -19,7 +19,9 @@ def task_of(architecture: str, config: dict[str, Any], processor: dict[str, Any]
         return TaskName.PIPELINE
     # The same classes serve as masked models, whose config then says that they are no decoder.
     is_decoder = config.get("is_decoder") is not False and config.get("causal") is not False
-    if architecture.endswith("ForCausalLM") or (is_in(registry.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES) and is_decoder):
+    # Some that also see images are registered as language models, which would leave the images out.
+    is_language_model = is_in(registry.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES) and is_decoder and not processor
+    if architecture.endswith("ForCausalLM") or is_language_model:
         return TaskName.TEXT_GENERATION
     if architecture.endswith("ForTokenClassification"):
         return TaskName.TOKEN_CLASSIFICATION

@@ -6,7 +6,7 @@ from typing import Any
 
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import Settings, TaskName
-from slicewise_server.tasks import architectures
+from slicewise_server.tasks import adapters, architectures
 from slicewise_server.tasks.pretrained import ready_graph
 from slicewise_server.tasks.tabular import files as tabular_files
 
@@ -16,6 +16,12 @@ _ALIASES = {
     "text-ranking": TaskName.RERANKING,
     "translation": TaskName.TEXT2TEXT_GENERATION,
     "summarization": TaskName.TEXT2TEXT_GENERATION,
+}
+# By peft's names. Such an adapter brings a head that the base model's config knows nothing of.
+_ADAPTED_TASKS = {
+    "SEQ_CLS": TaskName.TEXT_CLASSIFICATION,
+    "TOKEN_CLS": TaskName.TOKEN_CLASSIFICATION,
+    "QUESTION_ANS": TaskName.QUESTION_ANSWERING,
 }
 
 
@@ -33,6 +39,12 @@ def detect(path: Path) -> TaskName:
         return TaskName.RERANKING if has_one_output and is_reranker else TaskName.TEXT_CLASSIFICATION
     if (path / "modules.json").exists():
         return TaskName.RERANKING if library_type == "CrossEncoder" else TaskName.EMBEDDING
+    adapter = _json(path / adapters.CONFIG)
+    if adapter and not config:
+        base = adapter.get("base_model_name_or_path") or "its base model"
+        raise LoadError(f"the model's files are only an adapter; put the config and weights of {base} beside it")
+    if task := _ADAPTED_TASKS.get(adapter.get("task_type") or ""):
+        return task
     if "model_type" not in config and not architecture:
         # A saved graph may have a pickled scaler or list of labels beside it.
         is_tabular = not saved_graphs(path) and tabular_files.holds_model(path)

@@ -19,6 +19,7 @@ CASES = {
         "README.md .gitattributes plot.png modeling.py",
         {},
     ),
+    "a sentence model's card": ("config.json model.safetensors modules.json README.md", "notes.md", {}),
     "the shards of the index": (
         "config.json model.safetensors.index.json part-a.safetensors part-b.safetensors params.json",
         "consolidated.safetensors model-00001-of-00009.safetensors original/consolidated.00.pth original/params.json",
