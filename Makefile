@@ -6,14 +6,14 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 
-.PHONY: demo test lint unit e2e cluster demo-test fault-test kernels rehearsal gpu gpu-bundle format crds images kind kind-down
+.PHONY: demo test lint unit conformance e2e cluster demo-test fault-test kernels rehearsal gpu gpu-bundle format crds images kind kind-down
 
 demo: $(INSTALLED)  ## Serve, scale and roll out a real model on a local cluster.
 	@$(BIN)/slicewise demo
 
 # The end-to-end tests mostly wait, so the rest runs beside them.
 test: $(INSTALLED)  ## Everything that CI runs.
-	$(MAKE) --jobs=2 --keep-going --output-sync=target --no-print-directory cluster lint unit demo-test fault-test kernels rehearsal
+	$(MAKE) --jobs=2 --keep-going --output-sync=target --no-print-directory cluster lint unit conformance demo-test fault-test kernels rehearsal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -23,6 +23,9 @@ lint: $(INSTALLED)
 
 unit: $(INSTALLED)  ## The tests that need no cluster.
 	$(BIN)/pytest tests/unit tests/contract
+
+conformance: $(INSTALLED)  ## Each task against the model's own library.
+	$(BIN)/pytest tests/conformance
 
 e2e: cluster demo-test fault-test  ## Set SLICEWISE_TEST_KUBECONFIG to use a cluster of your own.
 

@@ -33,7 +33,9 @@ def detect(path: Path) -> TaskName:
     config = _json(path / "config.json")
     architecture = "".join((config.get("architectures") or [])[:1])
     library_type = _json(path / "config_sentence_transformers.json").get("model_type")
-    if architecture.endswith("ForSequenceClassification"):
+    processor = _json(path / "preprocessor_config.json") | _json(path / "processor_config.json")
+    # The classifiers of wav2vec2 and its relatives have the same name as those of text.
+    if architecture.endswith("ForSequenceClassification") and not architectures.hears(processor):
         is_reranker = library_type == "CrossEncoder" or not config.get("problem_type")
         has_one_output = len(config.get("id2label", "two")) == 1
         return TaskName.RERANKING if has_one_output and is_reranker else TaskName.TEXT_CLASSIFICATION
@@ -45,11 +47,12 @@ def detect(path: Path) -> TaskName:
         raise LoadError(f"the model's files are only an adapter; put the config and weights of {base} beside it")
     if task := _ADAPTED_TASKS.get(adapter.get("task_type") or ""):
         return task
+    if "pretrained_cfg" in config and "model_type" not in config:
+        raise LoadError("this is a timm model; export it to ONNX, or serve it with a handler and model.requirements")
     if "model_type" not in config and not architecture:
         # A saved graph may have a pickled scaler or list of labels beside it.
         is_tabular = not saved_graphs(path) and tabular_files.holds_model(path)
         return TaskName.TABULAR if is_tabular else TaskName.TENSOR
-    processor = _json(path / "preprocessor_config.json") | _json(path / "processor_config.json")
     return architectures.task_of(architecture, config, processor)
 
 
