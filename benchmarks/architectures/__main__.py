@@ -20,6 +20,8 @@ import torch
 import transformers
 
 from slicewise_server.errors import LoadError, one_line
+from slicewise_server.settings import TaskName
+from slicewise_server.tasks.loading import task_class
 from tests.support.conformance import assert_conforms
 
 TASKS = [each.name for each in pkgutil.iter_modules([str(Path(__file__).parent)]) if not each.name.startswith("_")]
@@ -73,7 +75,7 @@ def main():
     counts = {name: Counter() for name in options.tasks}
     for name in options.tasks:
         task = import_module(f"{__package__}.{name}")
-        import_module(f"slicewise_server.tasks.{name}")
+        task_class(TaskName(name.replace("_", "-")))  # It is imported once, and not in every fork.
         for model_type in task.ARCHITECTURES:
             if not options.only or model_type in options.only:
                 outcome, why = in_a_process(task, model_type)

@@ -25,8 +25,8 @@ from slicewise_server.scheduling.worker import Worker
 from slicewise_server.step import BROKEN, Draw
 
 if TYPE_CHECKING:
-    from slicewise_server.tasks.text_generation import TextGeneration
-    from slicewise_server.tasks.transcript import Transcript
+    from slicewise_server.tasks.generation.text_generation import TextGeneration
+    from slicewise_server.tasks.generation.transcript import Transcript
 
 log = logging.getLogger(__name__)
 

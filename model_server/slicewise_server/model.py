@@ -37,7 +37,7 @@ from slicewise_server.weights import ServedWeights
 
 if TYPE_CHECKING:
     from slicewise_server.engines.fast_paths import FastPaths
-    from slicewise_server.tasks.text_generation import TextGeneration
+    from slicewise_server.tasks.generation.text_generation import TextGeneration
 
 log = logging.getLogger(__name__)
 

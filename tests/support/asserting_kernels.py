@@ -5,7 +5,7 @@ from unittest import mock
 
 import torch
 
-from slicewise_server.engines import index_guard
+from slicewise_server.engines.guards import index_guard
 
 
 class _Spy:

@@ -69,7 +69,7 @@ class Followers:
             raise LoadError(f"{settings.gpus} GPUs were asked for, but CUDA sees {seen}")
         self.meeting = f"{tempfile.mkdtemp(prefix='slicewise-ranks-')}/meeting"
         self._lost = lost
-        command = [sys.executable, "-m", "slicewise_server.tasks.follower"]
+        command = [sys.executable, "-m", "slicewise_server.tasks.generation.follower"]
         # In a session of their own, so that a signal to stop the server lets them finish its last requests.
         self._processes = [
             subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) for _ in range(1, settings.gpus)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from slicewise_server import tensors
-from slicewise_server.engines import buckets, conversion, cpu, fast_paths, tf32
+from slicewise_server.engines import conversion, cpu, fast_paths, tf32
+from slicewise_server.engines.encoders import buckets
 from slicewise_server.errors import DeviceLostError, RowsError, one_line
 from slicewise_server.settings import FastPath
 from slicewise_server.tensors import Array, Tensors

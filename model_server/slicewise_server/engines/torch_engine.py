@@ -6,7 +6,8 @@ from typing import Self, TypeVar
 
 import torch
 
-from slicewise_server.engines import buckets, cpu, device, faults, int8, runtimes, tf32
+from slicewise_server.engines import cpu, device, faults, int8, runtimes, tf32
+from slicewise_server.engines.encoders import buckets
 from slicewise_server.engines.fast_paths import FastPaths
 from slicewise_server.engines.runner import Forward, Runner
 from slicewise_server.engines.runtimes.runtime import Runtime

@@ -15,7 +15,8 @@ from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import LoadError
 from slicewise_server.optimize import OptimizeError, folders
 from slicewise_server.settings import EngineName, Precision, Settings, TaskName
-from slicewise_server.tasks import adapters, detection, loading
+from slicewise_server.tasks import detection, loading
+from slicewise_server.tasks.checkpoints import adapters
 from slicewise_server.tasks.task import Task
 from slicewise_server.tensors import Tensors
 

@@ -24,7 +24,7 @@ from slicewise_server.record import Finding, Record
 from slicewise_server.settings import EngineName, Precision, Settings
 from slicewise_server.storage.fingerprint import fingerprint
 from slicewise_server.tasks import detection
-from slicewise_server.tasks.pretrained import Pretrained
+from slicewise_server.tasks.checkpoints.pretrained import Pretrained
 from slicewise_server.tensors import Tensors
 
 ORIGINAL = "original"

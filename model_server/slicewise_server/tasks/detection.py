@@ -6,8 +6,9 @@ from typing import Any
 
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import Settings, TaskName
-from slicewise_server.tasks import adapters, architectures
-from slicewise_server.tasks.pretrained import ready_graph
+from slicewise_server.tasks import architectures
+from slicewise_server.tasks.checkpoints import adapters
+from slicewise_server.tasks.checkpoints.pretrained import ready_graph
 from slicewise_server.tasks.tabular import files as tabular_files
 
 _TORCH_SUFFIXES = (".pt2", ".pt", ".pth", ".ts")

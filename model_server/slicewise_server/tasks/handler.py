@@ -11,7 +11,7 @@ import torch
 
 from slicewise_server import tensors
 from slicewise_server.engines.conversion import to_arrays, to_torch
-from slicewise_server.engines.index_guard import IndexGuard
+from slicewise_server.engines.guards.index_guard import IndexGuard
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import BadRequestError, LoadError, RequestError
 from slicewise_server.piece import Piece

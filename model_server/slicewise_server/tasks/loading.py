@@ -3,24 +3,37 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 from slicewise_server import record
 from slicewise_server.engines import unloading
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import DeviceLostError, LoadError, UnsuitedError
 from slicewise_server.settings import EngineName, Settings, TaskName
+from slicewise_server.tasks.checkpoints.pretrained import Pretrained, has_weights, ready_graph
 from slicewise_server.tasks.detection import saved_graphs, task_name
 from slicewise_server.tasks.handler import Handler
-from slicewise_server.tasks.pretrained import Pretrained, has_weights, ready_graph
 from slicewise_server.tasks.task import Task
 
 if TYPE_CHECKING:
-    from slicewise_server.tasks.text_generation import TextGeneration
+    from slicewise_server.tasks.generation.text_generation import TextGeneration
 
 log = logging.getLogger(__name__)
+
+_CLASSES = {
+    TaskName.TEXT_CLASSIFICATION: "text.text_classification:TextClassification",
+    TaskName.TOKEN_CLASSIFICATION: "text.token_classification:TokenClassification",
+    TaskName.QUESTION_ANSWERING: "text.question_answering:QuestionAnswering",
+    TaskName.EMBEDDING: "sentences.embedding:Embedding",
+    TaskName.RERANKING: "sentences.reranking:Reranking",
+    TaskName.TEXT_GENERATION: "generation.text_generation:TextGeneration",
+    TaskName.TEXT2TEXT_GENERATION: "generation.text2text_generation:Text2TextGeneration",
+    TaskName.IMAGE_CLASSIFICATION: "images.image_classification:ImageClassification",
+    TaskName.IMAGE_EMBEDDING: "images.image_embedding:ImageEmbedding",
+    TaskName.AUDIO_EMBEDDING: "audio.audio_embedding:AudioEmbedding",
+}
 
 
 def load_task(
@@ -40,7 +53,7 @@ def load_task(
             "idle; set gpu.count to 1 (--gpus 1), and add replicas for more throughput"
         )
     if name == TaskName.TENSOR:
-        from slicewise_server.tasks import graph_engines, tensor
+        from slicewise_server.tasks.graphs import graph_engines, tensor
 
         return tensor.TensorModel(graph_engines.load(graph_file(path), settings, engine), engine)
     if name == TaskName.TABULAR:
@@ -49,13 +62,12 @@ def load_task(
         return Tabular(path, settings, engine)
     source = Pretrained(path, engine, settings)
     if name == TaskName.TEXT_GENERATION:
-        from slicewise_server.tasks.text_generation import TextGeneration
-
         if engine.runtime or settings.gpus > 1:
             engine.require_plain_torch("a language model" + " on several GPUs" * (not engine.runtime))
         paths_before = set(engine.fast_paths.in_use)
         try:
-            return TextGeneration(source, lost)
+            generation: TextGeneration = task_class(TaskName.TEXT_GENERATION)(source, lost)
+            return generation
         except UnsuitedError as error:
             if settings.task or settings.gpus > 1:
                 raise
@@ -66,13 +78,16 @@ def load_task(
         engine.fast_paths.in_use &= paths_before
         name = TaskName.PIPELINE
     if name == TaskName.PIPELINE or name not in list(TaskName):
-        from slicewise_server.tasks.pipeline import Pipeline
+        from slicewise_server.tasks.pipelines.pipeline import Pipeline
 
         engine.require_plain_torch("a pipeline")
         return Pipeline(source, name)
-    module = import_module(f"slicewise_server.tasks.{name.replace('-', '_')}")
-    task: Task = getattr(module, name.title().replace("-", ""))(source)
+    task: Task = task_class(TaskName(name))(source)
     return task
+
+
+def task_class(name: TaskName) -> Any:
+    return resolve_name(f"{__package__}.{_CLASSES[name]}")
 
 
 def settled(path: Path, settings: Settings) -> Settings:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from slicewise_server import tensors
-from slicewise_server.engines.index_guard import IndexGuard
+from slicewise_server.engines.guards.index_guard import IndexGuard
 from slicewise_server.engines.runner import Runner
 from slicewise_server.piece import Piece
 from slicewise_server.tasks.task import Parameters, Task

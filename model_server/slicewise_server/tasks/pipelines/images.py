@@ -3,7 +3,7 @@
 from typing import Any
 
 from slicewise_server.errors import OptionError
-from slicewise_server.tasks.image_decoding import EncodedImage
+from slicewise_server.tasks.images.image_decoding import EncodedImage
 from slicewise_server.tasks.pipelines.image_to_text import ImageToTextPipeline
 from slicewise_server.tasks.task import Parameters
 

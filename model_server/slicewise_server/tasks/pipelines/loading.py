@@ -9,9 +9,9 @@ from transformers.pipelines import SUPPORTED_TASKS, TASK_ALIASES, _resolve_impl
 
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import TaskName
-from slicewise_server.tasks import poolers
+from slicewise_server.tasks.checkpoints import poolers
+from slicewise_server.tasks.checkpoints.pretrained import Pretrained
 from slicewise_server.tasks.pipelines.image_to_text import ImageToTextPipeline
-from slicewise_server.tasks.pretrained import Pretrained
 
 _COMPONENTS = ("tokenizer", "image_processor", "feature_extractor", "processor")
 _NEEDING_A_HANDLER = ("table-question-answering", "video-classification", "keypoint-matching", "any-to-any", "decision")

@@ -6,7 +6,7 @@ import torch
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 from slicewise_server.errors import BadRequestError
-from slicewise_server.tasks import audio_decoding, audio_windows
+from slicewise_server.tasks.audio import audio_decoding, audio_windows
 from slicewise_server.tasks.task import Parameters
 from slicewise_server.tensors import Array
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from slicewise_server.errors import OptionError
-from slicewise_server.tasks import audio_decoding, audio_windows
+from slicewise_server.tasks.audio import audio_decoding, audio_windows
 from slicewise_server.tasks.task import Parameters
 
 # The pipeline's own overlap, on each side of a window.

@@ -1,7 +1,7 @@
 import pytest
 
-from slicewise_server.engines import buckets
-from slicewise_server.engines.buckets import Shape, Timing
+from slicewise_server.engines.encoders import buckets
+from slicewise_server.engines.encoders.buckets import Shape, Timing
 
 
 @pytest.mark.parametrize(("limit", "counts"), [(1, [1]), (2, [1, 2]), (24, [1, 2, 4, 8, 16, 24])])

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from slicewise_server.engines import index_guard
-from slicewise_server.engines.index_guard import IndexGuard, OutOfRangeError
+from slicewise_server.engines.guards import index_guard
+from slicewise_server.engines.guards.index_guard import IndexGuard, OutOfRangeError
 from tests.support.asserting_kernels import asserting_kernels
 from tests.support.simulated_gpu import GraphPool
 

@@ -12,7 +12,7 @@ from slicewise_server.engines.converting import Converter
 from slicewise_server.engines.runtimes import profiles
 from slicewise_server.errors import DeviceError, LoadError, OutOfMemoryError, is_out_of_memory
 from slicewise_server.settings import EngineName, Precision, Settings
-from slicewise_server.tasks import probes
+from slicewise_server.tasks.checkpoints import probes
 from slicewise_server.tensors import TensorSpec
 from tests.support import simulated_tensorrt
 from tests.support.http import outputs, tensor

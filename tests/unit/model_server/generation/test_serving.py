@@ -18,7 +18,7 @@ from slicewise_server.engines import ranks
 from slicewise_server.engines.generation.model_runner import ModelRunner
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import Precision
-from slicewise_server.tasks.transcript import Transcript
+from slicewise_server.tasks.generation.transcript import Transcript
 from tests.support.http import outputs, tensor
 from tests.support.language import FAMILIES, PROMPTS, SMOL, reference, tiny_language_model
 from tests.support.servers import served, server_process

@@ -8,7 +8,7 @@ import pytest
 
 from slicewise_server import limits
 from slicewise_server.errors import BadRequestError
-from slicewise_server.tasks import audio_decoding
+from slicewise_server.tasks.audio import audio_decoding
 from tests.support.media import RATE, sound, sound_file
 
 

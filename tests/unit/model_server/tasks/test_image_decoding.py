@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from slicewise_server.errors import BadRequestError
-from slicewise_server.tasks.image_decoding import EncodedImage
+from slicewise_server.tasks.images.image_decoding import EncodedImage
 from tests.support.media import image_file, picture
 
 # 32 by 16, red then blue, to be turned clockwise. The server's library cannot write HEIC.

@@ -8,9 +8,10 @@ from slicewise_server.engines.runtimes.onnx_runtime import OnnxRuntime
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import Device, EngineName, Settings
-from slicewise_server.tasks import graph_files, pipeline
+from slicewise_server.tasks.checkpoints.pretrained import Pretrained
+from slicewise_server.tasks.graphs import graph_files
 from slicewise_server.tasks.loading import load_task
-from slicewise_server.tasks.pretrained import Pretrained
+from slicewise_server.tasks.pipelines import pipeline
 from tests.support.language import tiny_language_model
 from tests.support.servers import tiny_model, write_handler
 

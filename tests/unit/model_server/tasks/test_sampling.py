@@ -3,7 +3,7 @@
 import pytest
 import transformers
 
-from slicewise_server.tasks.sampling import Sampling
+from slicewise_server.tasks.pipelines.sampling import Sampling
 from tests.support.servers import served, tiny_model
 
 

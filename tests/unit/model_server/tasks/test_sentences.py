@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 
 from slicewise_server import record, tensors
 from slicewise_server.cli import app
-from slicewise_server.engines import cuda_graphs, encoder_graphs
+from slicewise_server.engines import cuda_graphs
+from slicewise_server.engines.encoders import encoder_graphs
 from slicewise_server.engines.torch_engine import Engine
 from slicewise_server.errors import BadRequestError, LoadError, OptionError
 from slicewise_server.optimize import judging

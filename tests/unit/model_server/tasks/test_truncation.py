@@ -5,7 +5,7 @@ import pytest
 import transformers
 
 from slicewise_server.errors import BadRequestError
-from slicewise_server.tasks.truncation import MAX_CHARACTERS, Truncator
+from slicewise_server.tasks.text.truncation import MAX_CHARACTERS, Truncator
 from tests.support.servers import SST2
 
 WORDS = ["the", "tide", "unbelievable", "1234567", "素晴らしい", "🎬", "l'été,", "\n\n", "x" * 120]

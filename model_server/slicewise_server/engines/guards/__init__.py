@@ -1,0 +1,1 @@
+"""Keeping values that a CUDA kernel asserts on away from the GPU."""

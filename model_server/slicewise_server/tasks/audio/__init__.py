@@ -1,0 +1,1 @@
+"""Decoding sounds, and embedding them."""

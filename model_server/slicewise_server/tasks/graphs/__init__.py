@@ -1,0 +1,1 @@
+"""Saved graphs: torch.export, TorchScript and ONNX."""

@@ -1,0 +1,1 @@
+"""Decoding images, and the tasks that take them."""

@@ -1,0 +1,119 @@
+"""Any other transformers pipeline: text, an image or audio in, and JSON out."""
+
+import base64
+import io
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import orjson
+import torch
+from PIL import Image
+
+from slicewise_server import limits, tensors
+from slicewise_server.engines.guards.index_guard import IndexGuard
+from slicewise_server.errors import BadRequestError, RequestError
+from slicewise_server.piece import Piece
+from slicewise_server.tasks.audio import audio_decoding
+from slicewise_server.tasks.checkpoints.pretrained import Pretrained
+from slicewise_server.tasks.pipelines import loading
+from slicewise_server.tasks.pipelines.images import Images
+from slicewise_server.tasks.pipelines.parameters import PipelineParameters
+from slicewise_server.tasks.pipelines.sampling import Sampling
+from slicewise_server.tasks.pipelines.sounds import Sounds
+from slicewise_server.tasks.pipelines.speech import Speech
+from slicewise_server.tasks.pipelines.texts import Texts
+from slicewise_server.tasks.task import Parameters, Task
+from slicewise_server.tensors import Tensors, TensorSpec
+
+
+class Modality(Protocol):
+    """One kind of input to a pipeline."""
+
+    name: str
+
+    def read(self, value: Any, parameters: Parameters, /) -> tuple[Any, bool]:
+        """Checks one row. Returns what `run` takes, and whether the model will see only a part of the row."""
+
+    def run(self, value: Any, keywords: dict[str, Any], /) -> Any:
+        """The pipeline's answer for one row."""
+
+
+class Pipeline(Task):
+    """Rows run one at a time: with padding, many of these models answer differently."""
+
+    outputs = (TensorSpec("output", "BYTES", [-1], holds_json=True),)
+    max_request_rows = limits.MAX_MEDIA_ROWS
+    max_batch_rows = 1
+    finishes_slowly = True
+
+    def __init__(self, source: Pretrained, wanted: str) -> None:
+        self._engine = source.engine
+        self._pipeline = loading.load(source, wanted)
+        self._modality = _modality(self._pipeline, source)
+        self._parameters = PipelineParameters(self._pipeline)
+        self._guard = IndexGuard(self._engine.device)
+        self._sampling = Sampling(self._pipeline)
+        if self._engine.compiles:
+            self._pipeline.model.compile(dynamic=True)
+        self.inputs = (TensorSpec(self._modality.name, "BYTES", [-1]),)
+
+    def examples(self) -> Iterator[list[Piece]]:
+        """Many pipelines need parameters that only the user knows. Speech recognition and the like do not."""
+        if self._modality.name == "audio" and "zero-shot" not in self._pipeline.task:
+            yield [Piece((audio_decoding.silence(), {}))]
+
+    def read_parameters(self, given: Mapping[str, Any]) -> Parameters:
+        return self._parameters.read(given)
+
+    def is_cacheable(self, parameters: Parameters) -> bool:
+        return not self._sampling.is_possible(parameters)
+
+    def prepare(self, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
+        name = self._modality.name
+        values = tensors.texts(inputs, name) if name == "text" else inputs[name].ravel().tolist()
+        rows = (self._modality.read(value, parameters) for value in values)
+        return [Piece((value, parameters), is_truncated=is_truncated) for value, is_truncated in rows]
+
+    def run(self, payloads: Sequence[tuple[Any, Parameters]]) -> list[Any]:
+        ((value, parameters),) = payloads
+        try:
+            return [self._engine.guarded(lambda: self._call(value, parameters))]
+        except RequestError:  # The engine has turned the GPU's own errors into these.
+            raise
+        except Exception as error:  # Pipelines raise all kinds for a bad input, and have no kind for it.
+            name = self._modality.name
+            raise BadRequestError(f"the pipeline refused input {name!r} or its parameters: {error}") from None
+
+    def _call(self, value: Any, parameters: Parameters) -> Any:
+        with self._guard.checking():
+            return self._modality.run(value, self._parameters.keywords(parameters))
+
+    def finish(self, results: Sequence[Any]) -> Tensors:
+        return {"output": tensors.strings(orjson.dumps(_plain(result)) for result in results)}
+
+
+def _modality(pipeline: Any, source: Pretrained) -> Modality:
+    if pipeline.task == "automatic-speech-recognition":
+        return Speech(pipeline)
+    if pipeline.task.endswith("audio-classification"):
+        return Sounds(pipeline)
+    if pipeline.image_processor is not None or "image" in pipeline.task:
+        return Images(pipeline)
+    return Texts(pipeline, source.positions(pipeline.model, unstated=sys.maxsize))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, Image.Image):
+        value.save(png := io.BytesIO(), "PNG")
+        return base64.b64encode(png.getvalue()).decode()
+    if isinstance(value, float) and not np.isfinite(value):
+        raise RequestError("the model's output holds NaN or infinity")
+    return value

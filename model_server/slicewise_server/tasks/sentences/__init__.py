@@ -1,0 +1,1 @@
+"""Embedding and reranking, as sentence-transformers defines them."""

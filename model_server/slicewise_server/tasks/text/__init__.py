@@ -1,0 +1,1 @@
+"""Tasks that label text: classification, entities and question answering."""
