@@ -14,7 +14,7 @@ def only_if_saved(load: Callable[..., Any], config: Any) -> Any:
     try:
         return load()
     except LoadError:
-        built = transformers.MODEL_MAPPING.get(type(config), None)
+        built: Any = transformers.MODEL_MAPPING.get(type(config), None)
         if not built or "add_pooling_layer" not in inspect.signature(built).parameters:
             raise
     return load(add_pooling_layer=False)

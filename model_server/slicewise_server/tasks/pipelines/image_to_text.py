@@ -9,11 +9,11 @@ from transformers import GenerationConfig, Pipeline
 class ImageToTextPipeline(Pipeline):
     """It calls `generate` on the image processor's output, as the pages of TrOCR and BLIP do."""
 
-    _load_tokenizer = True
-    _load_image_processor = True
-    _load_feature_extractor = False
-    _load_processor = False
-    _load_video_processor = False
+    _load_tokenizer: Any = True
+    _load_image_processor: Any = True
+    _load_feature_extractor: Any = False
+    _load_processor: Any = False
+    _load_video_processor: Any = False
     _pipeline_calls_generate = True
     # That of transformers' other pipelines. Without it, `generate` stops after 20 tokens.
     _default_generation_config = GenerationConfig(max_new_tokens=256)

@@ -62,7 +62,8 @@ def detect(config: Any) -> str:
     if _was_saved_from(transformers.AutoModel, config):
         if config.model_type == "clap":
             return "zero-shot-audio-classification"
-        if transformers.MODEL_MAPPING[type(config)].main_input_name == "input_ids" and not config.sub_configs:
+        bare: Any = transformers.MODEL_MAPPING[type(config)]
+        if bare.main_input_name == "input_ids" and not config.sub_configs:
             return "feature-extraction"
     saved = " or ".join(config.architectures or []) or "this model"
     raise LoadError(f"no task is known for {saved}; name a task or a handler")

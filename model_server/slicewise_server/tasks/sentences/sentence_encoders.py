@@ -139,7 +139,9 @@ class RowEncoder(Task):
     def _count(self, row: Row, kept: int) -> int:
         """The row's tokens before any were cut off. The library's tokenizers of whole words never cut."""
         if isinstance(self._tokenizer, tokenizers.Tokenizer) and self._tokenizer.truncation:
-            return kept + sum(map(len, self._tokenizer.encode(*row, add_special_tokens=False).overflowing))
+            pair = row[1] if row[1:] else None
+            cut_off = self._tokenizer.encode(row[0], pair, add_special_tokens=False).overflowing
+            return kept + sum(len(each.ids) for each in cut_off)
         if isinstance(self._tokenizer, PreTrainedTokenizerBase) and kept == self._max_tokens:
             return len(self._tokenizer(*row, verbose=False)["input_ids"])
         return kept
