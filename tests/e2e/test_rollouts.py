@@ -79,13 +79,15 @@ def test_the_same_model_in_bf16_passes_shadow(namespace):
 
 
 @pytest.mark.parametrize(
-    ("model", "evidence"), [("Failing", "requests failed"), ("Slow", "p95 latency"), ("Absent", "has no class Absent")]
+    ("model", "evidence"), [("Failing", "requests failed"), ("Slow", "p50 latency"), ("Absent", "has no class Absent")]
 )
 def test_a_bad_version_is_rolled_back_and_stable_serves_on(namespace, model, evidence):
-    old = stable(namespace.serve(rollout=ROLLOUT, replicas=1))
+    # Beside the other suites the tail of the latencies is so rough that its gate can take minutes to be sure.
+    spec = {"rollout": ROLLOUT, "replicas": 1, "slo": {"latency": "100ms", "percentile": 50}}
+    old = stable(namespace.serve(**spec))
     pods = namespace.pod_uids()
     with namespace.load(clients=8 if model == "Slow" else 1) as replies:
-        namespace.apply(model=model, rollout=ROLLOUT, replicas=1)
+        namespace.apply(model=model, **spec)
         service = namespace.wait(ended)
     assert (service["status"]["rollout"]["phase"], stable(service)) == ("RolledBack", old)
     assert evidence in condition(service, "Stalled")["message"]
@@ -93,5 +95,5 @@ def test_a_bad_version_is_rolled_back_and_stable_serves_on(namespace, model, evi
     assert {status for revision, status in replies if revision in (old, None)} == {200}
     until(lambda: namespace.pod_uids() == pods)
 
-    reverted = namespace.serve(rollout=ROLLOUT, replicas=1)
+    reverted = namespace.serve(**spec)
     assert (condition(reverted, "Stalled")["status"], namespace.pod_uids()) == ("False", pods)
