@@ -3,7 +3,8 @@
 The CPU uses it. On a GPU it is what the kernel is checked against, and what serves if the kernel fails.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -19,14 +20,23 @@ _MAX_GATHERED_TOKENS = 2**16
 _MAX_PAIRS = 2**23
 
 
-class _Group(NamedTuple):
-    """Chunks of one length that attend in one call."""
+class _Queries:
+    """Those of one call: [sequences, queries] of their indices in the step, and of their positions."""
 
-    rows: torch.Tensor
-    """[sequences, queries]: their indices in the step."""
-    positions: torch.Tensor
+    def __init__(self, rows: torch.Tensor, positions: torch.Tensor, *, keeps_masks: bool) -> None:
+        self.rows = rows
+        # Layers have the same mask. A chunk that takes several calls would fill the memory with its masks.
+        self.mask: Callable[..., torch.Tensor] = partial(_mask, positions)
+        if keeps_masks:
+            self.mask = cache(self.mask)
+
+
+class _Group(NamedTuple):
+    """Chunks of one length, whose keys are gathered together."""
+
     slots: torch.Tensor
     """[sequences, keys]. Padding repeats a sequence's own last token, since other slots may hold anything."""
+    calls: list[_Queries]
 
 
 class PlainAttention:
@@ -44,7 +54,10 @@ class PlainAttention:
             width = max(len(chunk.blocks) for chunk in members)
             tables = torch.tensor([chunk.blocks + [0] * (width - len(chunk.blocks)) for chunk in members])
             slots = tables.gather(1, keys // BLOCK_TOKENS) * BLOCK_TOKENS + keys % BLOCK_TOKENS
-            self._groups.append(_Group(rows.to(device), positions.to(device), slots.to(device)))
+            most = max(_MAX_PAIRS // slots.numel(), 1)
+            parts = zip(rows.to(device).split(most, 1), positions.to(device).split(most, 1), strict=True)
+            calls = [_Queries(*part, keeps_masks=len(queries) <= most) for part in parts]
+            self._groups.append(_Group(slots.to(device), calls))
 
     def __call__(self, layer: Layer) -> torch.Tensor:
         tokens, heads, _ = layer.query.shape
@@ -52,9 +65,8 @@ class PlainAttention:
         for group in self._groups:
             keys = _gathered(layer.keys, group.slots)
             values = _gathered(layer.values, group.slots)
-            queries = max(_MAX_PAIRS // group.slots.numel(), 1)
-            for rows, positions in zip(group.rows.split(queries, 1), group.positions.split(queries, 1), strict=True):
-                output[rows] = _attention(layer, layer.query[rows], positions, keys, values)
+            for queries in group.calls:
+                output[queries.rows] = _attention(layer, queries, keys, values)
         return output
 
 
@@ -62,18 +74,20 @@ def _gathered(store: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
     return store.index_select(0, slots.flatten()).view(*slots.shape, *store.shape[1:]).transpose(1, 2)
 
 
-def _attention(
-    layer: Layer, query: torch.Tensor, positions: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
-) -> torch.Tensor:
+def _mask(positions: torch.Tensor, context: int, window: int | None, group: int) -> torch.Tensor:
+    positions = positions.repeat(1, group)[:, None, :, None]
+    key_positions = torch.arange(context, device=positions.device)
+    mask = key_positions <= positions
+    return mask & (key_positions > positions - window) if window else mask
+
+
+def _attention(layer: Layer, queries: _Queries, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    query = layer.query[queries.rows]
     sequences, length, heads, size = query.shape
     _, kv_heads, context, _ = keys.shape
     # The heads that share their keys go as further queries of one head, so that the keys are not repeated.
     query = query.transpose(1, 2).reshape(sequences, kv_heads, -1, size)
-    positions = positions.repeat(1, heads // kv_heads)[:, None, :, None]
-    key_positions = torch.arange(context, device=keys.device)
-    mask = key_positions <= positions
-    if layer.window:
-        mask &= key_positions > positions - layer.window
+    mask = queries.mask(context, layer.window, heads // kv_heads)
     if layer.soft_cap:
         scores = torch.tanh(query @ keys.mT * layer.scale / layer.soft_cap) * layer.soft_cap
         result = scores.masked_fill(~mask, -torch.inf).softmax(-1, torch.float32).to(values.dtype) @ values

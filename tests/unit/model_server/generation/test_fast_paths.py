@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 
-from slicewise_server.engines.generation import attention, capacity, launcher, norms
+from slicewise_server.engines.generation import attention, capacity, launcher, norms, plain_attention
 from slicewise_server.engines.generation.decode_graphs import DecodeGraphs
 from slicewise_server.engines.generation.model_runner import ModelRunner
 from slicewise_server.options import Options
@@ -244,3 +244,9 @@ async def test_more_than_32_streams_run_at_once_by_default(llama, monkeypatch):
         rows = spy(monkeypatch, server.model.generator.task, "launch", lambda chunks, _: len(chunks))
         await complete(server, ["a"] * 25, n=4, max_tokens=2)
     assert max(rows) == 100
+
+
+async def test_plain_attention_gives_the_same_text_when_a_long_chunk_takes_several_calls(llama, monkeypatch):
+    monkeypatch.setattr(plain_attention, "_MAX_PAIRS", 1000)
+    async with served(uri=llama) as server:
+        assert await complete_all(server) == reference(llama, PROMPTS, 24)
