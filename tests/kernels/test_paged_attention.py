@@ -74,7 +74,7 @@ def test_half_precision_is_only_rounded(device, dtype, tolerance):
 
 def launch_as_models_do(architecture):
     """Llama, Gemma 2 and a model in fp32, each in steps that differ in every length."""
-    paged_attention._is_before_ampere = lambda _: architecture < 80
+    paged_attention.is_before_ampere = lambda _: architecture < 80
     half = torch.float16 if architecture == 75 else torch.bfloat16
     for model in (
         {"dtype": half, "key_size": 128, "value_size": 128, "kv_heads": 8},

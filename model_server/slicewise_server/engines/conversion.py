@@ -1,6 +1,6 @@
 """Between the server's arrays and what a model's code takes and returns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,15 @@ def to_torch(tensors: Tensors, device: torch.device) -> dict[str, Any]:
 def _to_torch(array: Array, device: torch.device) -> Any:
     if array.dtype == object:
         return array.ravel().tolist() if array.size == len(array) else array.tolist()
-    tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
-    # From pinned memory the copy is asynchronous, and overlaps with launching the first kernels.
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return to_device(torch.from_numpy(array if array.flags.writeable else array.copy()), device)
+
+
+def to_device(tensor: torch.Tensor, device: torch.device, out: torch.Tensor | None = None) -> torch.Tensor:
+    """The host does not wait: a copy from pinned memory takes its turn behind the kernels that are already queued."""
+    if device.type != "cuda":
+        return tensor if out is None else out.copy_(tensor)
+    pinned = tensor.pin_memory()
+    return pinned.to(device, non_blocking=True) if out is None else out.copy_(pinned, non_blocking=True)
 
 
 def to_arrays(returned: object) -> Tensors:
@@ -39,6 +45,16 @@ def start_copy(value: torch.Tensor) -> torch.Tensor:
     """The copy on the host may be read once the current stream has got this far."""
     tensor = value.float() if value.dtype == torch.bfloat16 else value
     return tensor.detach().to("cpu", non_blocking=value.is_cuda, copy=True)
+
+
+def mark_stream(device: torch.device) -> Callable[[], None]:
+    """Returns a function that waits, on any thread, until the current stream has done what is queued on it now."""
+    if device.type != "cuda":
+        return lambda: None
+    # A blocking event lets the thread sleep. Spinning would take a core from HTTP and tokenising.
+    event = torch.cuda.Event(blocking=True)
+    event.record(torch.cuda.current_stream(device))
+    return event.synchronize
 
 
 def _to_array(name: str, value: object) -> Array:

@@ -66,6 +66,11 @@ def usable_cores() -> int:
     return min(os.cpu_count() or 1, cpu_limit() or sys.maxsize)
 
 
+def is_before_ampere(device: torch.device) -> bool:
+    """Such a GPU, as the T4 is, has no TF32, and Triton does not use its tensor cores."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
+
+
 def memory_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from slicewise_server.engines.device import is_before_ampere
 from slicewise_server.engines.fast_paths import FastPaths, difference, tolerance
 from slicewise_server.errors import LoadError
 from slicewise_server.settings import FastPath
@@ -19,8 +20,6 @@ _LARGEST = 127
 _MOST_CPU_KERNEL_ROWS = 16
 # It reads a row in whole vectors of this many values, and does not check that the row has them.
 _CPU_VECTOR = 16
-# Triton uses no tensor cores on an older GPU, such as a T4.
-_FIRST_WITH_TENSOR_CORES = (8, 0)
 
 
 def _rebuilding(
@@ -110,7 +109,7 @@ def _kernel(layer: _Int8Weights, allows_tf32: bool) -> Multiply:
     from slicewise_server.engines.kernels import int8_matmul
 
     device = layer.integers.device
-    has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device) >= _FIRST_WITH_TENSOR_CORES
+    has_tensor_cores = device.type == "cuda" and not is_before_ampere(device)
     may_use_them = allows_tf32 or layer.scales.dtype != torch.float32
     return partial(int8_matmul.linear, tensor_cores=has_tensor_cores and may_use_them)
 

@@ -11,6 +11,7 @@ import torch
 
 from slicewise_server import tensors
 from slicewise_server.engines import conversion, cpu, fast_paths, tf32
+from slicewise_server.engines.device import is_before_ampere
 from slicewise_server.engines.encoders import buckets
 from slicewise_server.errors import DeviceLostError, RowsError, one_line
 from slicewise_server.settings import FastPath
@@ -129,7 +130,7 @@ class Runner:
             tf32.allow(matmuls=True, convolutions=True)
             return difference(self._results(self._eager, batches), plain)
 
-        if not self._may_use_tf32() or tf32.is_lacking(self._engine.device):
+        if not self._may_use_tf32() or is_before_ampere(self._engine.device):
             return
         if not self._engine.fast_paths.verify(FastPath.TF32, compare, tf32.TOLERANCE):
             tf32.allow(matmuls=False, convolutions=False)

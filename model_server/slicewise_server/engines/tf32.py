@@ -5,11 +5,6 @@ import torch
 from slicewise_server.engines import fast_paths
 
 TOLERANCE = fast_paths.tolerance(torch.float16)
-_FIRST_CAPABILITY = (8, 0)  # Ampere.
-
-
-def is_lacking(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) < _FIRST_CAPABILITY
 
 
 def allow(*, matmuls: bool, convolutions: bool) -> None:

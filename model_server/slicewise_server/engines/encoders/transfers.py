@@ -32,15 +32,10 @@ class Transfers:
         The copy is on the compute stream, so it ends before the next graph writes over these outputs.
         """
         copies = {name: conversion.start_copy(tensor) for name, tensor in outputs.items()}
-        copied = None
-        if self._device.type == "cuda":
-            # A blocking event lets the thread sleep. Spinning would take a core from tokenising.
-            copied = torch.cuda.Event(blocking=True)
-            copied.record(torch.cuda.current_stream(self._device))
+        wait_for_copies = conversion.mark_stream(self._device)
 
         def wait() -> Tensors:
-            if copied is not None:
-                copied.synchronize()
+            wait_for_copies()
             return {name: tensor.numpy() for name, tensor in copies.items()}
 
         return wait

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import torch
 
+from slicewise_server.engines.conversion import to_device
 from slicewise_server.step import BLOCK_TOKENS, Chunk
 
 _SEQUENCE_FIELDS = 4
@@ -68,10 +69,3 @@ def _packed(chunks: Sequence[Chunk]) -> list["array[int]"]:
         if chunk.wants_logits:
             logit_rows.append(len(tokens) - 1)
     return parts
-
-
-def to_device(tensor: torch.Tensor, device: torch.device, out: torch.Tensor | None = None) -> torch.Tensor:
-    """The host does not wait: a copy from pinned memory takes its turn behind the kernels that are already queued."""
-    if device.type == "cuda":
-        tensor = tensor.pin_memory()
-    return tensor.to(device, non_blocking=True) if out is None else out.copy_(tensor, non_blocking=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from slicewise_server.engines import conversion
 from slicewise_server.engines.fast_paths import FastPaths
 from slicewise_server.engines.generation import probes
 from slicewise_server.engines.generation.sampler import Sampler
@@ -63,15 +64,11 @@ class Launcher:
 
 
 def _read_later(tokens: torch.Tensor) -> Collect:
-    if not tokens.is_cuda:
-        return tokens.tolist
     on_host = tokens.to("cpu", non_blocking=True)
-    # A blocking event lets the thread sleep. Otherwise it would spin on the core that serves HTTP.
-    copied = torch.cuda.Event(blocking=True)
-    copied.record()
+    wait_for_copy = conversion.mark_stream(tokens.device)
 
     def collect() -> list[int]:
-        copied.synchronize()
+        wait_for_copy()
         return on_host.tolist()
 
     return collect

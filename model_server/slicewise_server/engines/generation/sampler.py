@@ -9,7 +9,7 @@ from hashlib import blake2b
 import numpy as np
 import torch
 
-from slicewise_server.engines.generation.batch import to_device
+from slicewise_server.engines.conversion import to_device
 from slicewise_server.engines.generation.generation_config import Processors
 from slicewise_server.options import Options
 from slicewise_server.step import BROKEN, Draw

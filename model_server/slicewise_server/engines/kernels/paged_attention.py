@@ -11,6 +11,7 @@ import torch
 import triton
 import triton.language as tl
 
+from slicewise_server.engines.device import is_before_ampere
 from slicewise_server.step import BLOCK_TOKENS
 
 # tl.dot needs at least this in each dimension.
@@ -194,14 +195,10 @@ def paged_attention(
 
 def _tile_keys(keys: torch.Tensor, values: torch.Tensor) -> int:
     # Triton uses no tensor cores in fp32 or on a T4, and then a larger tile spills out of the registers.
-    if keys.dtype == torch.float32 or _is_before_ampere(keys.device):
+    if keys.dtype == torch.float32 or is_before_ampere(keys.device):
         return _SMALLEST_TILE
     token_bytes = (_padded(keys.shape[2]) + _padded(values.shape[2])) * keys.element_size()
     return min(_padded(_KEY_TILE_BYTES // token_bytes), _LARGEST_TILE)
-
-
-def _is_before_ampere(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
 
 
 def _padded(size: int) -> int:
