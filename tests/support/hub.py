@@ -2,10 +2,9 @@
 
 import hashlib
 import json
-import threading
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
+
+from tests.support.stores import serving_in_threads
 
 
 class Hub:
@@ -24,27 +23,8 @@ class Hub:
         self.commits[self.main] = files
         return f"hf:{self.main}"
 
-    @contextmanager
     def serving(self):
-        hub = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
-                with suppress(OSError):
-                    hub._answer(self)
-
-            def do_HEAD(self):
-                self.do_GET()
-
-            def log_message(self, *_):
-                pass
-
-        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-            try:
-                yield f"http://127.0.0.1:{server.server_port}"
-            finally:
-                server.shutdown()
+        return serving_in_threads(self._answer, "GET", "HEAD")
 
     def _answer(self, request):
         fault = self.fault(self.requests)

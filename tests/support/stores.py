@@ -5,6 +5,23 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
+@contextmanager
+def serving_in_threads(answer, *methods):
+    """Yields the URL of a server on loopback that gives `answer` each request with one of these methods."""
+
+    def handle(request):
+        with suppress(OSError):
+            answer(request)
+
+    members = {f"do_{method}": handle for method in methods} | {"log_message": lambda *_: None}
+    with ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (BaseHTTPRequestHandler,), members)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 class Store:
     def __init__(self, content, repeats=1):
         self.content, self.repeats, self.tag, self.ignores_ranges = content, repeats, "1", False
@@ -17,23 +34,11 @@ class Store:
 
     @contextmanager
     def serving(self):
-        store = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
-                with suppress(OSError):
-                    store._answer(self)
-
-            def log_message(self, *_):
-                pass
-
-        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        with serving_in_threads(self._answer, "GET") as url:
             try:
-                yield f"http://127.0.0.1:{server.server_port}"
+                yield url
             finally:
                 self.released.set()
-                server.shutdown()
 
     def _answer(self, request):
         size, when = len(self.content) * self.repeats, "Tue, 01 Jan 2030 00:00:00 GMT"
