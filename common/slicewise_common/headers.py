@@ -17,6 +17,8 @@ CALLER = b"slicewise-caller"
 """Identifies the caller for fair sharing. It stands for the API key or, without keys, for the client's address."""
 CACHE_SCOPE = b"slicewise-cache-scope"
 """Requests share cached work only if this is equal. It stands for the API key, and is empty without keys."""
+MEMBER = b"slicewise-member"
+"""For a pod of a ModelPool, the revision that is to answer."""
 
 
 def is_low_priority(headers: Headers) -> bool:

@@ -4,6 +4,7 @@ They are plain numbers that only the event loop writes, turned into series at ea
 observations, and prometheus_client's locked histograms would cost more than a small model does.
 """
 
+import copy
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -75,6 +76,10 @@ class Metrics:
         self.low_priority_rows: Callable[[], int] = int
         self.cache_blocks: Callable[[], Mapping[str, int]] = dict
         self.gpu_memory: Callable[[], Mapping[str, int]] = dict
+
+    def sharing_totals(self) -> "Metrics":
+        """Returns metrics for a member of a pool, which share these histograms but have gauges of their own."""
+        return copy.copy(self)
 
     def answered(self, status: int, seconds: float) -> None:
         self._statuses[status] += 1

@@ -79,6 +79,9 @@ class ModelSettings:
     feature_cache_bytes: int | None = None
     pin_file: Path | None = None
     """Where the version of the weights to load is written, once the revision has one."""
+    pinned_version: str | None = None
+    """The same for a member of a pool, which has no such file."""
+    is_pooled: bool = False
     adapters: tuple[AdapterEntry, ...] = ()
     adapters_file: Path | None = None
     """A list of more adapters, which is followed while the server runs."""
@@ -94,7 +97,11 @@ class ModelSettings:
 
     @property
     def cache_folder(self) -> Path:
-        return self.cache or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slicewise/models"
+        return self.cache or default_cache_folder()
+
+
+def default_cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slicewise/models"
 
 
 def without_secrets(uri: str) -> str:

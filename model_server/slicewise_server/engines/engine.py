@@ -86,10 +86,7 @@ class Engine:
         return model
 
     def memory(self) -> dict[str, int]:
-        if self.device.type != "cuda":
-            return {}
-        total = torch.cuda.get_device_properties(self.device).total_memory
-        return {"allocated": torch.cuda.memory_allocated(), "reserved": torch.cuda.memory_reserved(), "total": total}
+        return device.memory(self.device)
 
     def used_mib(self) -> int | None:
         """Returns the device's used memory, with what CUDA itself takes and torch's own counts leave out."""

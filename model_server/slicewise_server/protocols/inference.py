@@ -67,7 +67,11 @@ async def run_inference(
     metrics.truncated_rows += len(answer.truncated_rows)
     overhead = decoding + encoding + _OVERHEAD_SECONDS
     timing = server_timing(context, answer.usage.unloaded_latency + overhead, max(answer.usage.service_time, overhead))
-    return reply, answer.is_cacheable, timing + b", cached" if answer.has_cached_rows else timing
+    return (
+        reply,
+        answer.is_cacheable,
+        b"%b, %b" % (timing, answer.untimed_because) if answer.untimed_because else timing,
+    )
 
 
 def server_timing(context: RequestContext, unloaded_latency: float, service_time: float) -> bytes:

@@ -50,9 +50,9 @@ class RowLookup:
         except (KeyError, ValueError):
             raise RequestError("the rows' outputs differ in shape, so the model cannot use a feature cache") from None
         truncated_rows = [place for place, row in enumerate(rows) if row.is_truncated]
-        has_cached_rows = len(self.missing_keys) < len(self.found)
+        untimed_because = b"cached" if len(self.missing_keys) < len(self.found) else b""
         return InferenceResult(
-            outputs, [row.size for row in rows], truncated_rows=truncated_rows, has_cached_rows=has_cached_rows
+            outputs, [row.size for row in rows], truncated_rows=truncated_rows, untimed_because=untimed_because
         )
 
 

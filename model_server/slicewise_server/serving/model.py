@@ -52,16 +52,23 @@ class ServedModel:
     _loaded: "LoadedModel"
     _predictor: BatchPredictor | GenerationPredictor
     _vision: "VisionGenerator | None" = None
+    _warms_up = True
 
-    def __init__(self, settings: ModelSettings, process: ServerProcess | None = None) -> None:
+    def __init__(
+        self,
+        settings: ModelSettings,
+        process: ServerProcess | None = None,
+        threads: ModelThreads | None = None,
+        metrics: Metrics | None = None,
+    ) -> None:
         self.name = settings.name
         self.process = process or ServerProcess()
-        self.metrics = Metrics(settings.name)
+        self.metrics = metrics or Metrics(settings.name)
         self.status = StartupStatus(settings.engine or EngineName.TORCH)
         self.weights = ServedWeights(settings, self._set_note)
         self.adapters = AdapterSync(settings.adapters_file, self._load_adapter, self._unload_adapter, settings)
         self._settings = settings
-        self._threads = ModelThreads()
+        self._threads = threads or ModelThreads()
         self._supervisor = Supervisor()
         self._batch_limits = BatchLimits(settings.max_batch_rows, objective_seconds=settings.latency_objective)
         self.watchdog = Watchdog(sets_alarm=self.process.is_standalone)
@@ -146,14 +153,17 @@ class ServedModel:
             log.exception("%s failed", phase)
             raise LoadError(f"{phase} the model failed: {one_line(error)}") from error
         finally:
-            self.weights.release()
-            self._threads.close()
-            if self._vision:
-                self._vision.grammars.close()
+            self._release()
+
+    def _release(self) -> None:
+        self.weights.release()
+        self._threads.close()
+        if self._vision:
+            self._vision.grammars.close()
 
     async def _start(self) -> None:
         try:
-            self._loaded = await self._threads.model.call(self._load)
+            self._loaded = await self._load_on_thread()
             self.status.phase = StartupPhase.WARMING
             self._threads.model.slowest_seconds = 0  # The watchdog must not take loading for a normal call.
             self._predictor = await self._warm_up()
@@ -186,6 +196,13 @@ class ServedModel:
         if isinstance(self._predictor, GenerationPredictor):
             await self._predictor.generator.unload_adapter(name)
 
+    async def _load_on_thread(self) -> "LoadedModel":
+        return await self._threads.model.call(self._load)
+
+    @property
+    def _may_run_inline(self) -> bool:
+        return self._loaded.engine.device.type == "cpu" and not self._loaded.engine.compiles
+
     def _load(self) -> "LoadedModel":
         from slicewise_server.serving.loading import load_model
 
@@ -208,10 +225,11 @@ class ServedModel:
             self.process.held_memory,
             self.metrics,
             max_wait_seconds=self._settings.max_batch_wait,
-            may_run_inline=engine.device.type == "cpu" and not engine.compiles,
+            may_run_inline=self._may_run_inline,
             feature_cache=feature_cache,
         )
-        await predictor.warm_up()
+        if self._warms_up:
+            await predictor.warm_up()
         if task.vision_pipeline:
             self._vision = await threads.model.call(self._vision_generator, task.vision_pipeline)
         if self._settings.measure:

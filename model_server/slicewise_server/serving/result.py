@@ -16,5 +16,5 @@ class InferenceResult:
     usage: RequestCost = field(default_factory=RequestCost)
     truncated_rows: Sequence[int] = ()
     """The rows of the request that were cut to fit the model."""
-    has_cached_rows: bool = False
-    """Whether the feature cache answered some rows, so that the request's latency says little of the model's."""
+    untimed_because: bytes = b""
+    """Why its latency says little of the model's: some rows were `cached`, or it waited for a `cold` model to load."""

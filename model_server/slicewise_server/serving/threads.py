@@ -5,8 +5,8 @@ from slicewise_server.fairness.worker import Worker
 
 
 class ModelThreads:
-    def __init__(self) -> None:
-        self.model = Worker("model")
+    def __init__(self, model: Worker | None = None) -> None:
+        self.model = model or Worker("model")
         """Loads the model and runs it. It must be the same thread for both, since CUDA graphs belong to a thread."""
         self.preparer = FairWorker("prepare")
         """Runs a task's work before and after the model, such as tokenising."""

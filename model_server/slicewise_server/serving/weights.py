@@ -41,18 +41,26 @@ class ServedWeights:
         self._report = report
         self._cache = ModelCache.of(settings)
         self._source: WeightsSource | None = None
+        self._fetched: Weights | None = None
         self._source_version: str | None = None
         self._next_poll = 0.0
+
+    def fetch(self, gpu_memory: GpuMemory | None = None) -> Weights:
+        """Downloads or copies the files, the first time that it is called."""
+        if self._fetched is None:
+            self._source = storage.source_of(self._settings, self._cache, self._report_retry, gpu_memory)
+            if isinstance(self._source, LocalFiles):
+                self._source.parts_of_graph = _parts_of_graph
+            self._fetched = self._source.fetch(self._pinned())
+            self.is_retrying = False
+            self._cache.make_room()
+        return self._fetched
 
     @contextmanager
     def loading(self, gpu_memory: GpuMemory | None) -> Iterator[Weights]:
         """Fetches the files and a handler's requirements, for a block that loads them."""
-        source = storage.source_of(self._settings, self._cache, self._report_retry, gpu_memory)
-        if isinstance(source, LocalFiles):
-            source.parts_of_graph = _parts_of_graph
-        weights = source.fetch(self._pinned())
-        self.is_retrying = False
-        self._cache.make_room()
+        weights = self.fetch(gpu_memory)
+        source = self._source
         if self._settings.requirements:
             self._report(f"installing {self._settings.requirements}")
             requirements.install(weights, self._settings, self._cache)
@@ -65,7 +73,6 @@ class ServedWeights:
         finally:
             weights.check_unchanged()
         self._cache.make_room()  # Loading may have converted the model.
-        self._source = source
         self.version = weights.version
 
     def check_pin(self) -> None:
@@ -84,7 +91,7 @@ class ServedWeights:
 
         The operator asks only one pod of each revision, so the store is not asked by every replica.
         """
-        if self._source and time.monotonic() >= self._next_poll:
+        if self._source and self.version and time.monotonic() >= self._next_poll:
             self._next_poll = math.inf
             threading.Thread(target=self._read_source, args=[self._source], daemon=True).start()
         return self._source_version
@@ -108,7 +115,7 @@ class ServedWeights:
         if self._settings.pin_file:
             with suppress(FileNotFoundError):
                 return self._settings.pin_file.read_text().strip() or None
-        return None
+        return self._settings.pinned_version
 
 
 def _parts_of_graph(file: Path) -> list[Path]:

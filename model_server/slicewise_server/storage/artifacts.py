@@ -1,5 +1,6 @@
 """This module builds files that are slow to make, such as converted models, once for all pods that share the cache."""
 
+import functools
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +13,13 @@ from slicewise_server.storage.cache import CONVERTED, ModelCache, digest, writin
 def get_or_build(cache: Path, key: object, make: Callable[[Path], object]) -> Path:
     """Returns the folder of a converted model, which this process then holds until it ends."""
     with writing(cache):
-        return build_once(ModelCache(cache).hold(cache / CONVERTED / digest(key)), make)
+        return build_once(_holder(cache).hold(cache / CONVERTED / digest(key)), make)
+
+
+@functools.cache
+def _holder(cache: Path) -> ModelCache:
+    """A pool loads the same model again and again, and must hold it only once."""
+    return ModelCache(cache)
 
 
 def build_once(folder: Path, make: Callable[[Path], object]) -> Path:

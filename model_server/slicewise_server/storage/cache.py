@@ -32,7 +32,9 @@ _UNFINISHED = (".partial", ".unpacking")
 # The rest of a volume is for what is being written, whose size is not always known beforehand.
 _SHARE_OF_A_VOLUME = 0.8
 # Without --cache, the folder is on a disk that has other uses. This holds a few models of the usual size.
-_DEFAULT_BYTES = 20 * 2**30
+DEFAULT_BYTES = 20 * 2**30
+# Making room reads every entry, which takes longer than loading a small model. A pool does it now and then instead.
+_UNCHECKED_BYTES_IN_POOL = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -44,15 +46,17 @@ class _Entry:
 
 
 class ModelCache:
-    def __init__(self, folder: Path, max_bytes: int | None = None) -> None:
-        """Without `max_bytes`, the cache may fill most of its volume."""
+    def __init__(self, folder: Path, max_bytes: int | None = None, unchecked_bytes: int = 0) -> None:
+        """Without `max_bytes`, the cache may fill most of its volume. No room is made for under `unchecked_bytes`."""
         self.folder = folder
         self._max_bytes = max_bytes
+        self._unchecked_bytes = unchecked_bytes
         self._held: dict[Path, int] = {}
 
     @classmethod
     def of(cls, settings: ModelSettings) -> Self:
-        return cls(settings.cache_folder, settings.cache_size or (None if settings.cache else _DEFAULT_BYTES))
+        max_bytes = settings.cache_size or (None if settings.cache else DEFAULT_BYTES)
+        return cls(settings.cache_folder, max_bytes, _UNCHECKED_BYTES_IN_POOL if settings.is_pooled else 0)
 
     def hold(self, entry: Path) -> Path:
         """Keeps an entry from eviction until `release` or the end of the process. It need not exist yet."""
@@ -73,6 +77,8 @@ class ModelCache:
 
     def make_room(self, needed: int = 0) -> None:
         """Evicts unused entries, the least recently used first, until `needed` more bytes fit."""
+        if needed < self._unchecked_bytes:
+            return
         try:
             volume = shutil.disk_usage(self.folder)
         except OSError:

@@ -14,7 +14,7 @@ def test_the_wheel_has_every_package_and_the_whole_chart_where_the_local_cluster
     files = {file.relative_to(chart.folder()) for file in chart.folder().rglob("*") if file.is_file()}
     wanted = {
         "slicewise/local/chart.py",
-        "slicewise_server/cli.py",
+        "slicewise_server/cli/serve.py",
         "slicewise_common/table.py",
         *(f"slicewise/local/helm/{file}" for file in files),
     }

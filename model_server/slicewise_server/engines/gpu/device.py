@@ -63,6 +63,17 @@ def _why_no_gpu(driver_cuda: tuple[int, int] | None) -> str:
     )
 
 
+def memory(device: torch.device) -> dict[str, int]:
+    if device.type != "cuda":
+        return {}
+    total = torch.cuda.get_device_properties(device).total_memory
+    return {"allocated": torch.cuda.memory_allocated(), "reserved": torch.cuda.memory_reserved(), "total": total}
+
+
+def free_bytes(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0]
+
+
 def usable_cores() -> int:
     return min(os.cpu_count() or 1, cpu_limit() or sys.maxsize)
 

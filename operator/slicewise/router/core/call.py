@@ -29,7 +29,7 @@ MAX_COPIED_REPLY_BYTES = 4 * 2**20
 
 _MAX_ID_BYTES = 128
 _NOT_GENERATION = GenerationHints(is_sampled=False)
-_SERVER_TIMING = re.compile(rb"alone;dur=(\d{1,9}\.\d+), work;dur=(\d{1,9}\.\d+)(, cached)?")
+_SERVER_TIMING = re.compile(rb"alone;dur=(\d{1,9}\.\d+), work;dur=(\d{1,9}\.\d+)(, cached|, cold)?")
 
 
 class Purpose(Enum):
@@ -61,7 +61,8 @@ class ServerTiming(NamedTuple):
 
     unloaded_latency: float
     service_time: float
-    has_cached_rows: bool
+    is_untimed: bool
+    """Whether its latency says little of the model, since rows were cached or the model had to be loaded first."""
 
 
 @dataclass(slots=True)

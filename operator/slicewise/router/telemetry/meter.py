@@ -95,7 +95,7 @@ class Meter:
             self.demand.record_latency(reply.first_byte_at - arrived, unloaded_latency, now)
             if (trial := self.trials.get(reply.revision)) and not call.is_pinned:
                 # Stable's feature cache is warm and a canary's is not, so a hit is not timed.
-                is_timed = not (reply.timing and reply.timing.has_cached_rows)
+                is_timed = not (reply.timing and reply.timing.is_untimed)
                 trial.record_success(call.endpoint if is_timed else None, seconds, now)
         counts.outcomes[Outcome.OK] += 1
         counts.latencies[bisect_left(LATENCY_BUCKETS, seconds)] += 1

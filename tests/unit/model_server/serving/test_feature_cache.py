@@ -92,7 +92,11 @@ async def test_embeddings_keep_their_usage_truncation_and_parameters(tmp_path):
             found = await embed(texts, **parameters)
             expected = await embed(texts, may_use_cache=False, **parameters)
             np.testing.assert_allclose(found.outputs["embedding"], expected.outputs["embedding"], atol=1e-5)
-            assert (found.sizes, found.truncated_rows, found.has_cached_rows) == (expected.sizes, [2], not parameters)
+            assert (found.sizes, found.truncated_rows, bool(found.untimed_because)) == (
+                expected.sizes,
+                [2],
+                not parameters,
+            )
         with pytest.raises(BadRequestError, match="truncate"):
             await embed([LONG], truncate=False)
 
@@ -102,7 +106,7 @@ async def test_a_rerankers_row_is_its_query_and_its_text(tmp_path):
 
         async def scores(queries, texts):
             answer = await server.model.infer({"query": strings(queries), "text": strings(texts)}, {})
-            return answer.outputs["score"].tolist(), answer.has_cached_rows
+            return answer.outputs["score"].tolist(), answer.untimed_because == b"cached"
 
         (cat, dog), _ = await scores(["pets"], ["cat", "dog"])
         assert await scores(["pets"], ["dog"]) == ([dog], True)
