@@ -51,6 +51,10 @@ spec:
       type: string
       jsonPath: .status.revisions[0].device.kind
       priority: 1
+    - name: Pool
+      type: string
+      jsonPath: .status.revisions[0].modelPool
+      priority: 1
     - name: Message
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].message
@@ -414,6 +418,12 @@ spec:
                     description: Extra annotations for the pods.
                     type: object
                 type: object
+              modelPool:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+                description: The name of a ModelPool in this namespace. Its pods then serve the model, which has none of its
+                  own.
               adapters:
                 description: LoRA adapters of a language model, for the bundled server or vLLM.
                 items:
@@ -1198,12 +1208,21 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .server
               message: the engine tensorrt needs spec.gpu, and the engine openvino runs without it
-              rule: '!has(self.server) || !has(self.server.engine) || self.server.engine != (has(self.gpu) ? ''openvino''
-                : ''tensorrt'')'
+              rule: '!has(self.server) || !has(self.server.engine) || has(self.modelPool) || self.server.engine != (has(self.gpu)
+                ? ''openvino'' : ''tensorrt'')'
             - fieldPath: .adapters
               message: 'a custom server cannot be given adapters; use the bundled server, or server.engine: vllm'
               rule: '!has(self.adapters) || size(self.adapters) == 0 || !has(self.server) || has(self.server.engine) || !(has(self.server.command)
                 || has(self.server.args) || has(self.server.port) || has(self.server.readinessPath))'
+            - fieldPath: .modelPool
+              message: a member has no pods of its own; set gpu, pod and cache in the ModelPool, and remove them here
+              rule: '!has(self.modelPool) || !has(self.gpu) && !has(self.pod) && !has(self.model.cache)'
+            - fieldPath: .modelPool
+              message: members share a process, and so cannot have adapters, model.requirements, or server.image, compile,
+                parallelism or the engine vllm
+              rule: '!has(self.modelPool) || !has(self.model.requirements) && (!has(self.adapters) || size(self.adapters)
+                == 0) && (!has(self.server) || !has(self.server.image) && !has(self.server.parallelism) && (!has(self.server.compile)
+                || !self.server.compile) && (!has(self.server.engine) || self.server.engine != ''vllm''))'
           status:
             description: What the service is doing, and why.
             properties:
@@ -1407,6 +1426,10 @@ spec:
                       - kind
                       - resource
                       type: object
+                    modelPool:
+                      type: string
+                      description: The ModelPool that serves it. Its replicas are then the pods of that pool over which its
+                        requests are spread.
                     image:
                       description: The server's image, fixed when the revision was made, so that an upgrade restarts no model.
                       type: string
@@ -1553,6 +1576,9 @@ spec:
                       description: When its traffic was moved.
                       format: date-time
                       type: string
+                    modelPool:
+                      type: string
+                      description: The ModelPool that serves it, if it has no Deployment.
                   required:
                   - name
                   - since

@@ -3,4 +3,6 @@
 {{ .Files.Get "files/inferenceservices.yaml" }}
 ---
 {{ .Files.Get "files/gpupools.yaml" }}
+---
+{{ .Files.Get "files/modelpools.yaml" }}
 {{- end }}

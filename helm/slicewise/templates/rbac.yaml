@@ -33,7 +33,10 @@ rules:
     resources: [inferenceservices]
     verbs: [list, watch, patch]  # It patches only an annotation, the checkpoint.
   - apiGroups: [slicewise.dev]
-    resources: [inferenceservices/status]
+    resources: [modelpools]
+    verbs: [list, watch]
+  - apiGroups: [slicewise.dev]
+    resources: [inferenceservices/status, modelpools/status]
     verbs: [update]
   - apiGroups: [apps]
     resources: [deployments]
@@ -69,13 +72,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, create]
-  # The weights that each revision is pinned to, and each service's list of adapters, which the pods mount.
+  # The weights that each revision is pinned to, and the lists of adapters and of pools' members, which pods mount.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [slicewise-weights{{ range until 16 }}, slicewise-adapters-{{ . }}{{ end }}]
+    resourceNames: [slicewise-weights{{ range until 16 }}, slicewise-adapters-{{ . }}, slicewise-members-{{ . }}{{ end }}]
     verbs: [create, patch, delete]
   # Each namespace's router. Server-side apply names the object, so even creating can be limited by name.
   # Where the API server guards owner references, as on OpenShift, changing an object's owners takes `delete`.

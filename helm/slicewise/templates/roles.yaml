@@ -8,7 +8,7 @@ metadata:
     {{- include "slicewise.labels" . | nindent 4 }}
 rules:
   - apiGroups: [slicewise.dev]
-    resources: [inferenceservices, inferenceservices/scale, gpupools]
+    resources: [inferenceservices, inferenceservices/scale, modelpools, gpupools]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -20,5 +20,5 @@ metadata:
     {{- include "slicewise.labels" . | nindent 4 }}
 rules:
   - apiGroups: [slicewise.dev]
-    resources: [inferenceservices, inferenceservices/scale]
+    resources: [inferenceservices, inferenceservices/scale, modelpools]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]

@@ -35,7 +35,10 @@ class Variant(Struct):
         return self.name
 
     def template(self, base: Template) -> Template:
-        return Template(model=self.model, server=self.server or base.server, gpu=self.gpu or base.gpu, pod=base.pod)
+        """A variant of a pool's member is in that pool too, unless its settings call for pods of its own."""
+        own = Template(model=self.model, server=self.server or base.server, gpu=self.gpu or base.gpu, pod=base.pod)
+        needs_pods = own.gpu or own.model.cache or own.needs_own_process
+        return own if needs_pods else own.model_copy(update={"model_pool": base.model_pool})
 
 
 class Experiment(Struct):

@@ -11,8 +11,15 @@ from slicewise.api.schema import Count, Duration, Number, Struct, Text, Validati
 from slicewise.api.template import Template
 from slicewise.api.traffic import Traffic
 
-_DEFAULT_MAX_REPLICAS = 10
+DEFAULT_MAX_REPLICAS = 10
 _DEFAULT_PERCENTILE = 95
+
+ORDERED_BOUNDS = ValidationRule(
+    "!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
+    lambda self: self.min_replicas <= self.replica_limit,
+    "minReplicas must not be above maxReplicas",
+    field="minReplicas",
+)
 
 
 class Slo(Struct):
@@ -72,18 +79,11 @@ class Scaling(Struct):
     )
     """Your own targets. The highest count of these and of slo wins. With neither, scaling keeps queues short."""
 
-    rules: ClassVar[tuple[ValidationRule, ...]] = (
-        ValidationRule(
-            "!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
-            lambda self: self.min_replicas <= self.replica_limit,
-            "minReplicas must not be above maxReplicas",
-            field="minReplicas",
-        ),
-    )
+    rules: ClassVar[tuple[ValidationRule, ...]] = (ORDERED_BOUNDS,)
 
     @property
     def replica_limit(self) -> int:
-        return self.max_replicas or max(_DEFAULT_MAX_REPLICAS, self.min_replicas)
+        return self.max_replicas or max(DEFAULT_MAX_REPLICAS, self.min_replicas)
 
 
 class Spec(Template):
@@ -103,9 +103,13 @@ class Spec(Template):
 
     rules: ClassVar[tuple[ValidationRule, ...]] = (
         ValidationRule(
-            "!has(self.server) || !has(self.server.engine) || "
+            "!has(self.server) || !has(self.server.engine) || has(self.modelPool) || "
             "self.server.engine != (has(self.gpu) ? 'openvino' : 'tensorrt')",
-            lambda self: not self.server or self.server.engine != ("openvino" if self.gpu else "tensorrt"),
+            lambda self: (
+                not self.server
+                or bool(self.model_pool)
+                or self.server.engine != ("openvino" if self.gpu else "tensorrt")
+            ),
             "the engine tensorrt needs spec.gpu, and the engine openvino runs without it",
             field="server",
         ),
@@ -116,6 +120,23 @@ class Spec(Template):
             lambda self: not (self.adapters and self.server and not self.server.engine and self.server.is_custom),
             "a custom server cannot be given adapters; use the bundled server, or server.engine: vllm",
             field="adapters",
+        ),
+        ValidationRule(
+            "!has(self.modelPool) || !has(self.gpu) && !has(self.pod) && !has(self.model.cache)",
+            lambda self: not (self.model_pool and (self.gpu or self.pod or self.model.cache)),
+            "a member has no pods of its own; set gpu, pod and cache in the ModelPool, and remove them here",
+            field="modelPool",
+        ),
+        ValidationRule(
+            "!has(self.modelPool) || !has(self.model.requirements) && "
+            "(!has(self.adapters) || size(self.adapters) == 0) && "
+            "(!has(self.server) || !has(self.server.image) && !has(self.server.parallelism) && "
+            "(!has(self.server.compile) || !self.server.compile) && "
+            "(!has(self.server.engine) || self.server.engine != 'vllm'))",
+            lambda self: not (self.model_pool and (self.adapters or self.needs_own_process)),
+            "members share a process, and so cannot have adapters, model.requirements, or server.image, compile, "
+            "parallelism or the engine vllm",
+            field="modelPool",
         ),
     )
 
@@ -132,4 +153,4 @@ class Spec(Template):
         return self.slo.percentile if self.slo else _DEFAULT_PERCENTILE
 
     def template(self) -> Template:
-        return Template(model=self.model, server=self.server, gpu=self.gpu, pod=self.pod)
+        return Template(model=self.model, server=self.server, gpu=self.gpu, pod=self.pod, model_pool=self.model_pool)

@@ -174,6 +174,8 @@ class Revision(Struct):
     """The fast paths that some of its pods do without."""
     last_restart: Restart | None = None
     device: Device | None = None
+    model_pool: str | None = None
+    """The ModelPool that serves it. Its replicas are then the pods of that pool over which its requests are spread."""
     image: str
     """The server's image, fixed when the revision was made, so that an upgrade restarts no model."""
     tracing_endpoint: str | None = None
@@ -200,6 +202,8 @@ class Draining(Struct):
     """The name of its Deployment."""
     since: datetime
     """When its traffic was moved."""
+    model_pool: str | None = None
+    """The ModelPool that serves it, if it has no Deployment."""
 
 
 class Refresh(Struct):

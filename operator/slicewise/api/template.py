@@ -10,11 +10,13 @@ from typing import Annotated, ClassVar, Literal
 
 from kubernetes.utils.quantity import parse_quantity
 from pydantic import Field
+from pydantic.alias_generators import to_snake
 
 from slicewise.api.schema import Count, Duration, ObjectName, Opaque, Quantity, Struct, Switch, Text, ValidationRule
 
 URI_PATTERN = r"^(hf://[^/]|s3://[^/]|gs://[^/]|https?://[^/]|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/|$)|file:///)"
 
+DEFAULT_FEATURE_CACHE_SIZE = "256Mi"
 _IS_VLLM = "has(self.engine) && self.engine == 'vllm'"
 _IS_CUSTOM = f"!({_IS_VLLM}) && (has(self.command) || has(self.args) || has(self.port) || has(self.readinessPath))"
 _BUNDLED_ONLY = ("engine", "precision", "compile", "batching", "parallelism")
@@ -50,14 +52,15 @@ Task = Literal[
 ]
 
 
-def _max_size_rule(example: str) -> ValidationRule:
+def size_rule(field: str, example: str) -> ValidationRule:
     """A size under 1Mi has probably lost its unit."""
-    return ValidationRule(
-        "!has(self.maxSize) || !quantity(string(self.maxSize)).isLessThan(quantity('1Mi'))",
-        lambda self: self.max_size is None or parse_quantity(self.max_size) >= 2**20,
-        f"must be at least 1Mi, with its unit, as in {example}",
-        field="maxSize",
-    )
+
+    def holds(struct: Struct) -> bool:
+        size = getattr(struct, to_snake(field))
+        return size is None or bool(parse_quantity(size) >= 2**20)
+
+    cel = f"!has(self.{field}) || !quantity(string(self.{field})).isLessThan(quantity('1Mi'))"
+    return ValidationRule(cel, holds, f"must be at least 1Mi, with its unit, as in {example}", field)
 
 
 class Cache(Struct):
@@ -68,7 +71,7 @@ class Cache(Struct):
     max_size: Quantity | None = None
     """Above this size, unused models are evicted, the least recently used first. By default 80% of the volume."""
 
-    rules: ClassVar[tuple[ValidationRule, ...]] = (_max_size_rule(example="50Gi"),)
+    rules: ClassVar[tuple[ValidationRule, ...]] = (size_rule("maxSize", example="50Gi"),)
 
 
 class Model(Struct):
@@ -127,7 +130,7 @@ class FeatureCacheSettings(Struct):
     max_size: Quantity | None = None
     """The memory for it in each pod. Default 256Mi."""
 
-    rules: ClassVar[tuple[ValidationRule, ...]] = (_max_size_rule(example="256Mi"),)
+    rules: ClassVar[tuple[ValidationRule, ...]] = (size_rule("maxSize", example="256Mi"),)
 
 
 class Server(Struct):
@@ -287,6 +290,13 @@ class Template(Struct):
     server: Server | None = None
     gpu: Gpu | None = None
     pod: Pod | None = None
+    model_pool: ObjectName | None = None
+    """The name of a ModelPool in this namespace. Its pods then serve the model, which has none of its own."""
+
+    @property
+    def needs_own_process(self) -> bool:
+        server = self.server or Server()
+        return bool(self.model.requirements or server.image or server.compile or server.parallelism or server.is_vllm)
 
     @property
     def gpus(self) -> int:

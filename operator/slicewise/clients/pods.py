@@ -17,6 +17,7 @@ from slicewise.shared.pods import PodProgress
 from slicewise.shared.replay import ReplayPage
 from slicewise.shared.trial import EventPage
 from slicewise_common.adapters import AdapterState
+from slicewise_common.members import MemberState, PoolPodState
 from slicewise_common.server_state import SampleMeasurement, ServerState, StartupPhase
 
 # A pod answers from memory, and a reconcile waits for it.
@@ -25,6 +26,8 @@ _TIMEOUT = aiohttp.ClientTimeout(total=2)
 _LONG_POLL_TIMEOUT = aiohttp.ClientTimeout(total=20, connect=2)
 # The largest honest answer is a page of a router's event log, or of its replayed pairs.
 _MAX_ANSWER_BYTES = 2**18
+# This is for as many members as a list can hold, if each has failed.
+_MAX_POOL_STATE_BYTES = 2**22
 # These bound what a pod can put into a status, which every router watches. Our server has fewer than ten fast paths.
 _MAX_FALLBACKS = 16
 _MAX_TEXT_CHARS = 300
@@ -33,6 +36,7 @@ _FAST_PATH = re.compile(r"[a-z0-9-]{1,32}")
 # No real count or measurement is this large, and the bounds keep later arithmetic finite.
 _MAX_COUNT = 10**6
 _MAX_MEASUREMENT = 1e9
+_MAX_EPOCH_SECONDS = 1e10
 
 
 class PodClient:
@@ -119,15 +123,26 @@ class PodClient:
             adapters=_adapters(answer.get("adapters")),
         )
 
+    async def pool_pod_state(self, url: str) -> PoolPodState | None:
+        """Only the names in a status are ever looked up, so a pod cannot add any member."""
+        try:
+            state = msgspec.convert(
+                await self._ask(url + names.STATE_PATH, max_bytes=_MAX_POOL_STATE_BYTES), PoolPodState
+            )
+        except msgspec.ValidationError:
+            return None
+        members = {revision: _member(each) for revision, each in state.members.items()}
+        return PoolPodState(members, state.reload_seconds if _measurement(state.reload_seconds) else 0)
+
     async def _ask_routers(self, routers: Iterable[str], model: str) -> list[Json]:
         return await asyncio.gather(*(self._ask(f"{url}{names.STATE_PATH}/{model}") for url in routers))
 
-    async def _ask(self, url: str, limit: aiohttp.ClientTimeout = _TIMEOUT) -> Json:
+    async def _ask(self, url: str, limit: aiohttp.ClientTimeout = _TIMEOUT, max_bytes: int = _MAX_ANSWER_BYTES) -> Json:
         """Returns the JSON object at the URL, or an empty one after any fault."""
         try:
             async with self._session.get(url, timeout=limit, allow_redirects=False) as response:
                 size = response.content_length or 0
-                if response.status != 200 or not 0 < size <= _MAX_ANSWER_BYTES:
+                if response.status != 200 or not 0 < size <= max_bytes:
                     return {}
                 return dict(json.loads(await response.content.readexactly(size)))
         except (aiohttp.ClientError, TimeoutError, EOFError, TypeError, ValueError, RecursionError):
@@ -168,6 +183,13 @@ def _adapters(answer: object) -> tuple[AdapterState, ...] | None:
         msgspec.structs.replace(each, version=_version(each.version), error=each.error and _printable(each.error))
         for each in states
     )
+
+
+def _member(state: MemberState) -> MemberState:
+    failure = state.failure and msgspec.structs.replace(
+        state.failure, message=_printable(state.failure.message), at=min(max(0, state.failure.at), _MAX_EPOCH_SECONDS)
+    )
+    return MemberState(state.id, _version(state.weights), _version(state.source), state.gives_embeddings, failure)
 
 
 def _printable(reason: str) -> str:

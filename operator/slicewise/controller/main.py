@@ -1,4 +1,4 @@
-"""Wires the three controllers together, and runs them while this replica holds the Lease.
+"""Wires the four controllers together, and runs them while this replica holds the Lease.
 
 Two things queue work for them: a change to a watched object, and the tick, which reads Prometheus and the pods.
 """
@@ -25,21 +25,28 @@ from slicewise.controller.gpu_pool.observe import PoolObserver
 from slicewise.controller.gpu_pool.reconcile import PoolReconciler
 from slicewise.controller.metrics.gpu_usage_collector import GpuUsageCollector
 from slicewise.controller.metrics.measurements import Measurements, MetricsRequest
+from slicewise.controller.metrics.model_pool_pods import ModelPoolPoller
 from slicewise.controller.metrics.state_collector import StateCollector
+from slicewise.controller.model_pool.observe import ModelPoolObserver
+from slicewise.controller.model_pool.reconcile import ModelPoolReconciler
 from slicewise.controller.resync import ResyncSchedule
+from slicewise.controller.router.member_lists import MemberListPublisher
 from slicewise.controller.router.reconcile import RouterReconciler
 from slicewise.controller.runtime import telemetry
-from slicewise.controller.runtime.cache import CLUSTER_SCOPED, ClusterCache, Scope
+from slicewise.controller.runtime.available_gpus import AvailableGpus
+from slicewise.controller.runtime.cache import CLUSTER_SCOPED, ClusterCache, ModelPoolScope, Scope
+from slicewise.controller.runtime.deployments import DeploymentObserver
+from slicewise.controller.runtime.environments import PodEnvironments
+from slicewise.controller.runtime.namespaces import NamespaceReader
 from slicewise.controller.runtime.queue import WorkQueue
 from slicewise.controller.runtime.watches import Watches
 from slicewise.controller.runtime.webhook import VerdictWebhooks
 from slicewise.controller.runtime.writer import Writer
 from slicewise.controller.service.apply import PlanApplier
-from slicewise.controller.service.available_gpus import AvailableGpus
 from slicewise.controller.service.backlogs import BacklogListener
-from slicewise.controller.service.namespaces import NamespaceReader
 from slicewise.controller.service.observe import ServiceObserver
 from slicewise.controller.service.observe_adapters import AdapterObserver
+from slicewise.controller.service.observe_members import MemberObserver
 from slicewise.controller.service.observe_workloads import WorkloadObserver
 from slicewise.controller.service.payload_logs import PayloadLogPoller
 from slicewise.controller.service.recommenders import Recommenders
@@ -49,7 +56,7 @@ from slicewise.controller.service.revision_store import RevisionStore
 from slicewise.controller.service.reward_stores import RewardStores
 from slicewise.controller.service.server_states import ServerStatePoller
 from slicewise.controller.settings import OperatorSettings
-from slicewise.kube.client import GPU_POOLS, INFERENCE_SERVICES, NODES, PODS, Kind, Kubernetes
+from slicewise.kube.client import CONFIG_MAPS, GPU_POOLS, INFERENCE_SERVICES, MODEL_POOLS, NODES, PODS, Kind, Kubernetes
 from slicewise.kube.lease import Lease
 
 log = logging.getLogger(__name__)
@@ -75,7 +82,8 @@ class Operator:
         self._routers = WorkQueue[str](workers=4)
         # All GPUPools are planned together, so this queue's one key is the collection itself.
         self._gpu_pools = WorkQueue[Kind](workers=1)
-        self._queues = (self._services, self._routers, self._gpu_pools)
+        self._model_pools = WorkQueue[Key](workers=4, namespace_of=lambda key: key.namespace)
+        self._queues = (self._services, self._routers, self._gpu_pools, self._model_pools)
         self._cache = ClusterCache(self._on_change)
         self._watches = Watches(kubernetes, self._cache, settings.watched)
         self._measurements = Measurements(prometheus, settings.scrape_seconds, settings.dcgm_namespaces)
@@ -92,13 +100,19 @@ class Operator:
             PoolObserver(kubernetes, self._cache, self._measurements, may_change_nodes=bool(settings.mig_config_map)),
             MigManager(kubernetes, settings.mig_config_map) if settings.mig_config_map else None,
         )
-        self._router_reconciler = RouterReconciler(self._cache, self._writer, self._measurements, settings.router)
+        member_lists = MemberListPublisher(self._cache, self._writer)
+        self._router_reconciler = RouterReconciler(
+            self._cache, self._writer, self._measurements, settings.router, member_lists
+        )
+        self._pool_pods = ModelPoolPoller(pods, self._cache)
+        self._members = MemberObserver(self._cache, self._pool_pods, member_lists.refusals)
         self._resync = ResyncSchedule(
             cache=self._cache,
             pods=pods,
             measurements=self._measurements,
             recommenders=self._recommenders,
             servers=self._servers,
+            members=self._members,
             backlogs=self._backlogs,
             payload_logs=self._payload_logs,
             router_refusals=self._router_reconciler.refusals,
@@ -127,11 +141,17 @@ class Operator:
     async def lead(self) -> None:
         self._last_tick = time.monotonic()
         telemetry.LEADER.set(1)
+        namespaces = NamespaceReader(self._kubernetes, self._cache)
+        environments = PodEnvironments(self._settings.pod_environment, namespaces, self._offers)
+        deployments = DeploymentObserver(self._kubernetes, self._offers)
+        pool_observer = ModelPoolObserver(self._cache, environments, deployments, self._measurements, self._pool_pods)
+        model_pools = ModelPoolReconciler(self._cache, self._writer, pool_observer, self._model_pools.add)
         observer = ServiceObserver(
             settings=self._settings,
             cache=self._cache,
             pods=self._pods,
-            workloads=WorkloadObserver(self._kubernetes, self._cache, self._servers, self._measurements, self._offers),
+            workloads=WorkloadObserver(deployments, self._cache, self._servers, self._measurements),
+            members=self._members,
             adapters=AdapterObserver(self._cache, self._servers, self._router_reconciler.adapter_list_refusals),
             measurements=self._measurements,
             backlogs=self._backlogs,
@@ -139,8 +159,7 @@ class Operator:
             reward_stores=self._reward_stores,
             replays=self._replays,
             payload_logs=self._payload_logs,
-            gpus=self._offers,
-            namespaces=NamespaceReader(self._kubernetes, self._cache),
+            environments=environments,
             router_refusals=self._router_reconciler.refusals,
             started=datetime.now(UTC),
         )
@@ -162,6 +181,7 @@ class Operator:
                 group.create_task(self._services.run(services.reconcile))
                 group.create_task(self._routers.run(self._router_reconciler.reconcile))
                 group.create_task(self._gpu_pools.run(self._reconcile_gpu_pools))
+                group.create_task(self._model_pools.run(model_pools.reconcile))
                 group.create_task(self._tick_for_ever())
 
     async def _reconcile_gpu_pools(self, _: Kind) -> None:
@@ -174,6 +194,8 @@ class Operator:
             self._resync.invalidate()
             if kind == GPU_POOLS:
                 self._gpu_pools.add(GPU_POOLS)
+        elif isinstance(scope, ModelPoolScope):
+            self._model_pools.add(scope.key)
         elif isinstance(scope, Key):
             self._services.add(scope)
             if kind == INFERENCE_SERVICES:
@@ -181,8 +203,11 @@ class Operator:
         else:
             self._routers.add(scope)
             self._backlogs.follow(scope, self._cache.routers(scope))
-            for service in self._cache.keys(INFERENCE_SERVICES, scope):
-                self._services.add(service, is_routine=True)
+            for key in self._cache.keys(INFERENCE_SERVICES, scope):
+                service = self._cache.service(key)
+                # A pool's list changes with each of its members. Only a service with adapters reads a ConfigMap.
+                if kind != CONFIG_MAPS or (service and (service.spec.adapters or service.status.adapters)):
+                    self._services.add(key, is_routine=True)
 
     async def _tick_for_ever(self) -> None:
         period = min(self._settings.scrape_seconds, _MAX_TICK_SECONDS)
@@ -200,6 +225,7 @@ class Operator:
             self._reward_stores.refresh(self._cache.services(), datetime.now(UTC)),
             self._replays.refresh(self._cache.services(), datetime.now(UTC)),
             self._servers.refresh(pod for key in services for pod in self._cache.concerning(PODS, key)),
+            self._pool_pods.refresh(),
             self._payload_logs.refresh(),
             self._resync.poll_secrets(),
         )
@@ -208,6 +234,8 @@ class Operator:
         self._offers.follow(self._cache.all(NODES), self._pools.resliceable_nodes())
         self._gpu_usage_metrics.update(self._pools.observer.pools())
         self._gpu_pools.add(GPU_POOLS, is_routine=True)
+        for key in self._cache.keys(MODEL_POOLS):
+            self._model_pools.add(key, is_routine=True)
         for namespace in {key.namespace for key in services}:
             self._routers.add(namespace, is_routine=True)
         for key in self._resync.due(_whole_second()):

@@ -19,6 +19,7 @@ from slicewise.clients.pods import PodClient
 from slicewise.controller.metrics.measurements import Measurements
 from slicewise.controller.runtime.cache import ClusterCache
 from slicewise.controller.service.backlogs import BacklogListener
+from slicewise.controller.service.observe_members import MemberObserver
 from slicewise.controller.service.payload_logs import PayloadLogPoller
 from slicewise.controller.service.recommenders import Recommenders
 from slicewise.controller.service.server_states import ServerStatePoller
@@ -43,6 +44,7 @@ class ResyncSchedule:
     measurements: Measurements
     recommenders: Recommenders
     servers: ServerStatePoller
+    members: MemberObserver
     backlogs: BacklogListener
     payload_logs: PayloadLogPoller
     router_refusals: Mapping[str, Problem]
@@ -121,6 +123,8 @@ class ResyncSchedule:
             recommendation,
             is_idle,
             self.servers.states(self.cache.concerning(PODS, key)),
+            self.members.workloads(service, now),
+            self.members.replica_limit(service),
             self.router_refusals.get(key.namespace),
             self.payload_logs.failure(key),
             secret and self._has_keys.get(secret),

@@ -7,6 +7,7 @@ from pathlib import Path
 from slicewise.api.service import Key
 from slicewise.api.status import PodDefaults
 from slicewise.clients.prometheus import PrometheusAccess
+from slicewise.policy.pods.environment import PodEnvironment
 from slicewise.policy.pods.vllm import VllmImages
 from slicewise.workloads.router import RouterSettings
 
@@ -31,3 +32,9 @@ class OperatorSettings:
     vllm_images: VllmImages = field(default_factory=VllmImages)
     webhook_folder: Path | None = None
     """Where the Secret with the URLs of the webhooks for verdicts is mounted."""
+
+    @property
+    def pod_environment(self) -> PodEnvironment:
+        return PodEnvironment(
+            self.server_image, self.router.tracing_endpoint, self.pod_defaults, vllm_images=self.vllm_images
+        )

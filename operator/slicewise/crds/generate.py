@@ -9,6 +9,7 @@ from typing import NamedTuple
 import yaml
 
 from slicewise.api import names
+from slicewise.api.model_pool import ModelPool
 from slicewise.api.pool import GpuPool
 from slicewise.api.schema import Json, Struct
 from slicewise.api.service import InferenceService
@@ -47,6 +48,7 @@ _SERVICE_COLUMNS = [
     # Stable is the first revision. After a rollback, the spec names a model that does not serve.
     _column("Model", ".status.revisions[0].modelUri", priority=1),
     _column("GPU", ".status.revisions[0].device.kind", priority=1),
+    _column("Pool", ".status.revisions[0].modelPool", priority=1),
     _MESSAGE,
 ]
 _POOL_COLUMNS = [
@@ -56,11 +58,22 @@ _POOL_COLUMNS = [
     _AGE,
     _MESSAGE,
 ]
+_MODEL_POOL_COLUMNS = [
+    *_STATE_COLUMNS,
+    _column("Available", ".status.readyReplicas", "integer"),
+    _column("Members", ".status.members", "integer"),
+    _AGE,
+    _column("GPU", ".status.pods.device.kind", priority=1),
+    _MESSAGE,
+]
 RESOURCES = {
     names.KIND: ResourceDefinition(
         InferenceService, names.PLURAL, "Namespaced", _SERVICE_COLUMNS, {"scale": _SCALE}, ["infsvc"]
     ),
     names.POOL_KIND: ResourceDefinition(GpuPool, names.POOL_PLURAL, "Cluster", _POOL_COLUMNS, {}, []),
+    names.MODEL_POOL_KIND: ResourceDefinition(
+        ModelPool, names.MODEL_POOL_PLURAL, "Namespaced", _MODEL_POOL_COLUMNS, {}, []
+    ),
 }
 
 

@@ -14,8 +14,8 @@ _HEAD = f"""\
 
 # API reference
 
-Every field of the two kinds in `{names.API_VERSION}`. [Services](../guides/services.md) and
-[GPU pools](../guides/cluster/pools.md) explain them.
+Every field of the three kinds in `{names.API_VERSION}`. [Services](../guides/services.md),
+[Model pools](../guides/model-pools.md) and [GPU pools](../guides/cluster/pools.md) explain them.
 
 A duration is written as `500ms`, `30s` or `1h30m`, and a quantity as `500m`, `2` or `8Gi`. A required field is needed
 only if its parent is there. `slicewise validate` also checks the rules that span several fields.

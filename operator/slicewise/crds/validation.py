@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from slicewise.api import names
+from slicewise.api.model_pool import ModelPoolSpec
 from slicewise.api.schema import DURATION_PATTERN, QUANTITY_PATTERN, Json
 from slicewise.api.spec import Spec
 from slicewise.crds import generate, json_schema
@@ -33,9 +34,7 @@ class FieldError(NamedTuple):
 def is_ours(document: Json) -> bool:
     """Returns whether a document is meant for Slicewise, even if its kind or group is misspelt. KServe's are not."""
     group = str(document.get("apiVersion", "")).partition("/")[0]
-    return "slicewise" in group.lower() or (
-        document.get("kind") in (names.KIND, names.POOL_KIND) and "kserve" not in group
-    )
+    return "slicewise" in group.lower() or (document.get("kind") in tuple(generate.RESOURCES) and "kserve" not in group)
 
 
 def field_errors(document: Json) -> list[FieldError]:
@@ -43,7 +42,7 @@ def field_errors(document: Json) -> list[FieldError]:
         json.dumps(document, skipkeys=True, default=str)
     except (ValueError, RecursionError):
         return [FieldError("", "cannot be sent as JSON: an anchor contains itself, or a number is far too long")]
-    kind = names.POOL_KIND if "pool" in str(document.get("kind")).lower() else names.KIND
+    kind = _kind_meant(str(document.get("kind")).lower())
     found = [
         FieldError(field, f"must be {expected}")
         for field, expected in (("apiVersion", names.API_VERSION), ("kind", kind))
@@ -59,6 +58,18 @@ def field_errors(document: Json) -> list[FieldError]:
     except ValidationError as error:
         found.extend(explain(error))
     return found
+
+
+def _kind_meant(written: str) -> str:
+    if "pool" not in written:
+        return names.KIND
+    return names.MODEL_POOL_KIND if "model" in written else names.POOL_KIND
+
+
+def pool_spec_of(document: Json) -> ModelPoolSpec:
+    """Returns the spec of a ModelPool that has passed validation."""
+    schema = _schema(names.MODEL_POOL_KIND)["properties"]["spec"]
+    return ModelPoolSpec.model_validate(_prune(document.get("spec") or {}, schema, "spec", []))
 
 
 def spec_of(document: Json) -> Spec:

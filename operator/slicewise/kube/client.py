@@ -46,6 +46,7 @@ class Kind(NamedTuple):
 
 INFERENCE_SERVICES = Kind(names.API_VERSION, names.PLURAL)
 GPU_POOLS = Kind(names.API_VERSION, names.POOL_PLURAL)
+MODEL_POOLS = Kind(names.API_VERSION, names.MODEL_POOL_PLURAL)
 CLUSTER_ROLES = Kind("rbac.authorization.k8s.io/v1", "clusterroles")
 CONFIG_MAPS = Kind("v1", "configmaps")
 CONTROLLER_REVISIONS = Kind("apps/v1", "controllerrevisions")

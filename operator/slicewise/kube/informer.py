@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 # The delay is random, so that all routers do not list at the same moment after an outage.
 _RETRY_SECONDS = (0.5, 2)
+# A kind that the cluster lacks is asked for this often.
+_ABSENT_SECONDS = 15
 
 
 class Store(Protocol):
@@ -67,6 +69,8 @@ class Informer:
     selector: str = ""
     watch_seconds: int = 45
     """How long each watch lasts. A connection that has died silently is noticed soon after that."""
+    is_optional: bool = False
+    """Whether the cluster may lack the kind. The collection then counts as empty."""
     _version: str | None = field(default=None, init=False)
 
     async def sync(self) -> None:
@@ -80,7 +84,7 @@ class Informer:
             try:
                 if self._version is None:
                     await self.sync()
-                await self._watch()
+                await (self._watch() if self._version else asyncio.sleep(_ABSENT_SECONDS))
             except ApiError as error:
                 self._version = None
                 if error.status != 410:  # An expired resourceVersion is routine.
@@ -90,10 +94,15 @@ class Informer:
                 await asyncio.sleep(random.uniform(*_RETRY_SECONDS))
 
     async def _list(self) -> AsyncIterator[Json]:
-        async for page in self.kubernetes.pages(self.kind, self.namespace, labelSelector=self.selector):
-            for body in page["items"]:
-                yield body
-        self._version = page["metadata"]["resourceVersion"]
+        try:
+            async for page in self.kubernetes.pages(self.kind, self.namespace, labelSelector=self.selector):
+                for body in page["items"]:
+                    yield body
+        except ApiError as error:
+            if not (self.is_optional and error.status == 404):
+                raise
+        else:
+            self._version = page["metadata"]["resourceVersion"]
 
     async def _watch(self) -> None:
         query = {"labelSelector": self.selector, "resourceVersion": self._version or ""}

@@ -18,7 +18,7 @@ from slicewise.api.status import Revision, Role, Status
 _REVISION_FIELDS: dict[str, Any] = dict.fromkeys(
     ("name", "role", "variant", "created_at", "has_served", "refreshes", "device", "image", "tracing_endpoint"), True
 )
-_REVISION_FIELDS |= {"pod_defaults": True, "controller_revision": True, "pin": {"version"}}
+_REVISION_FIELDS |= {"pod_defaults": True, "model_pool": True, "controller_revision": True, "pin": {"version"}}
 _STATUS_FIELDS: dict[str, Any] = dict.fromkeys(("past_revisions", "original_uid", "command", "refresh"), True)
 _STATUS_FIELDS["sizing"] = {"subject", "kind", "reason", "least_memory_mib"}
 # An experiment's results follow from its store of rewards, which these fields find again.

@@ -84,6 +84,8 @@ class WorkloadState:
     """Whether one of its servers has said that its task gives embeddings."""
     lacks_adapters: bool = False
     """Whether it is a canary, and one of its ready pods does not serve an adapter that stable serves."""
+    model_pool: str | None = None
+    """The ModelPool whose pods these are."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Workloads:
     """The pods of all of a service's revisions."""
 
     by_revision: Mapping[str, WorkloadState] = field(default_factory=dict)
-    """There is one entry for each Deployment that exists, or that the API server refused."""
+    """There is one entry for each Deployment that exists or that the API server refused, and each member of a pool."""
     has_terminating_pods: bool = False
     """Whether some pod of the service is shutting down, and will soon give back its GPU."""
     request_file_problem: Problem | None = None
@@ -100,6 +102,8 @@ class Workloads:
     """Why the pod that writes traffic.payloadLog is not running."""
     is_room_wanted: bool = False
     """Whether a pod of any service finds no node, and might use what this service's previous revision holds."""
+    pool_replica_limit: int | None = None
+    """If a ModelPool serves both stable and the spec, the most pods that it may have."""
 
     def ready(self, status: Status) -> int:
         """Counts the ready pods, without those of a previous revision, which take no traffic."""

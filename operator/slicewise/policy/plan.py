@@ -18,6 +18,7 @@ from slicewise.policy.autoscaling.signals import ScalingSignals
 from slicewise.policy.experiments import results, reward_store
 from slicewise.policy.experiments.reward_store import RewardStore
 from slicewise.policy.gpu.sizing import sizing
+from slicewise.policy.model_pools import members
 from slicewise.policy.observed import Unknown, Workloads
 from slicewise.policy.pods import hangs, storage_access
 from slicewise.policy.pods.environment import PodEnvironment
@@ -82,7 +83,7 @@ class Plan:
 
     @property
     def deployments(self) -> list[Revision]:
-        return self.status.revisions
+        return [revision for revision in self.status.revisions if not revision.model_pool]
 
 
 def plan(service: InferenceService, observed: Observation, now: datetime) -> Plan:
@@ -115,7 +116,8 @@ def _next_status(service: InferenceService, observed: Observation, now: datetime
     steered = commands.apply_command(service, workloads, observed.records, now).model_copy(update={"sizing": size})
     service = service.model_copy(update={"status": steered})
 
-    scaling = decide(service.spec, before.scaling, workloads.stable(before), observed.scaling, now)
+    scaled = members.within_pool(service.spec, workloads.pool_replica_limit)
+    scaling = decide(scaled, before.scaling, workloads.stable(before), observed.scaling, now)
     planner = revisions.RevisionPlanner(service, workloads, observed.environment, recommendation, now)
     facts = RolloutFacts(workloads, observed.evidence, observed.replay, observed.records)
     in_use, rollout, past = planner.arrange(scaling.replicas, facts)

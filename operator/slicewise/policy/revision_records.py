@@ -16,7 +16,7 @@ from slicewise.api.status import Revision, Role, Status
 from slicewise.api.template import Pod, Template
 
 _POD_FIELDS = ("template", "image", "tracing_endpoint", "pod_defaults")
-_RECORDED: dict[str, Any] = dict.fromkeys((*_POD_FIELDS, "name", "variant", "refreshes", "device"), True)
+_RECORDED: dict[str, Any] = dict.fromkeys((*_POD_FIELDS, "name", "variant", "refreshes", "device", "model_pool"), True)
 _RECORDED["pin"] = {"version"}
 # With 160 bits, an author cannot find a harmless template and a privileged one that share a digest.
 _DIGEST_CHARACTERS = 40

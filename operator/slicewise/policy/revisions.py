@@ -4,10 +4,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
 from typing import NamedTuple
 
-from slicewise.api.device import Device
 from slicewise.api.experiment import Variant
 from slicewise.api.history import PastRevision
 from slicewise.api.service import InferenceService
@@ -17,9 +15,8 @@ from slicewise.policy import rollout, weights
 from slicewise.policy.autoscaling.decision import differs_much
 from slicewise.policy.autoscaling.shares import apportion, apportion_rounding_up, relative_cost
 from slicewise.policy.autoscaling.signals import Recommendation
-from slicewise.policy.gpu.devices.provider import device_provider
-from slicewise.policy.observed import Severity, Unknown, Workloads
-from slicewise.policy.pods import defaults
+from slicewise.policy.observed import Unknown, Workloads
+from slicewise.policy.pods import defaults, devices
 from slicewise.policy.pods.environment import PodEnvironment
 from slicewise.policy.rollout import going_back, gpu_budget, past
 from slicewise.policy.rollout.facts import RolloutFacts
@@ -134,39 +131,15 @@ class RevisionPlanner:
                 tracing_endpoint=self.environment.tracing_endpoint,
                 pod_defaults=defaults.for_new_revision(template, image, status.revisions, self.environment),
                 template=template.wire(),
+                model_pool=template.model_pool,
             )
-        device = self._device_for(revision, template, size)
-        return self._on_device(revision, template, device) if device and device != revision.device else revision
-
-    def _device_for(self, revision: Revision, template: Template, size: str | None) -> Device | None:
-        """Chooses a device for a new revision, and anew for one whose pods have long found no node."""
-        pods = self.workloads.of(revision.name)
-        is_stranded = not pods.placed and pods.problem is not None and pods.problem.severity is Severity.LASTING
-        if template.gpu is None or (revision.device and not is_stranded):
-            return revision.device
-        sizing = self.service.status.sizing
+        sizing = status.sizing
         if not size and self._stable and self._stable.device:
             size = self._stable.device.kind
         elif not size and sizing:
             size = sizing.kind
-        least_mib = sizing.least_memory_mib if sizing and template.gpu.is_auto else 0
-        choose = partial(device_provider().device_for, template.gpu, chosen=size, least_mib=least_mib)
-        offers = self.environment.offers
-        if revision.device is None:
-            return choose(offers)
-        # It has no running pod to lose, so it takes a device that exists or, failing that, one that a pool could make.
-        for candidates in ([offer for offer in offers if offer.exists or not offer.kind], offers):
-            device = choose(candidates)
-            if device_provider().matching(device, candidates):
-                return device
-        return revision.device
-
-    def _on_device(self, revision: Revision, template: Template, device: Device) -> Revision:
-        """A new device means new pods anyway, so this is when their requests can be set without restarting a model."""
-        pod_defaults = revision.pod_defaults
-        if pod_defaults:
-            pod_defaults = defaults.on_device(pod_defaults, template, device, self.environment)
-        return revision.model_copy(update={"device": device, "pod_defaults": pod_defaults})
+        least_mib = sizing.least_memory_mib if sizing and template.gpu and template.gpu.is_auto else 0
+        return devices.with_device(revision, template, self.workloads.of(name), self.environment, size, least_mib)
 
     def _assign(
         self, revision: Revision, role: Role, percent: int, replicas: int, mirror_percent: int | None = None
@@ -211,5 +184,10 @@ def retire(
         is_released = not isinstance(routed, Unknown) and entry.name not in routed
         return is_released or not workloads.of(entry.name).ready or now - entry.since > _DRAIN_TIMEOUT
 
-    draining = [known.get(name) or Draining(name=name, since=now) for name in unused]
-    return draining, [name for name in unused if name in known and is_drained(known[name])]
+    drained = [known[name] for name in unused if name in known and is_drained(known[name])]
+    draining = [
+        known.get(name) or Draining(name=name, since=now, model_pool=workloads.of(name).model_pool) for name in unused
+    ]
+    # A pool's member has no Deployment to delete. It leaves the pool's list as it leaves this one.
+    remaining = [entry for entry in draining if not (entry.model_pool and entry in drained)]
+    return remaining, [entry.name for entry in drained if not entry.model_pool]

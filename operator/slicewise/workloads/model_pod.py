@@ -19,6 +19,7 @@ from slicewise.workloads import adapters, base_pod, pins, security_context, stor
 from slicewise.workloads.engines import engine_for
 from slicewise.workloads.engines.profile import EngineConfig, EngineProfile
 
+MANAGED_LABELS = {names.MANAGED_BY_LABEL: names.MANAGER, names.COMPONENT_LABEL: names.MODEL_COMPONENT}
 SCRATCH_VOLUME: Json = {"name": "slicewise-scratch", "emptyDir": {}}
 SCRATCH_MOUNT: Json = {"name": "slicewise-scratch", "mountPath": storage.SCRATCH_PATH}
 _ENVIRONMENT = {
@@ -48,18 +49,22 @@ def selector(service_name: str, revision: Revision) -> dict[str, str]:
 
 
 def labels(service_name: str, revision: Revision) -> dict[str, str]:
-    managed = {names.MANAGED_BY_LABEL: names.MANAGER, names.COMPONENT_LABEL: names.MODEL_COMPONENT}
-    return selector(service_name, revision) | managed
+    return selector(service_name, revision) | MANAGED_LABELS
 
 
 def pod_template(service_name: str, revision: Revision) -> Json:
+    server = Template.model_validate(revision.template).server or Server()
+    return on_engine(engine_for(server), service_name, revision, selector(service_name, revision))
+
+
+def on_engine(engine: EngineProfile, name: str, revision: Revision, siblings: dict[str, str]) -> Json:
+    """Builds the pod template of a service or a ModelPool of that name. `siblings` selects its replicas."""
     template = Template.model_validate(revision.template)
     pod = template.pod or Pod()
     server = template.server or Server()
-    engine = engine_for(server)
     startup = duration(server.startup_timeout or _DEFAULT_STARTUP_TIMEOUT)
     config = EngineConfig(
-        service_name=service_name,
+        service_name=name,
         revision=revision,
         template=template,
         server=server,
@@ -68,11 +73,11 @@ def pod_template(service_name: str, revision: Revision) -> Json:
         startup_seconds=min(max(1, math.ceil(startup.total_seconds())), _MAX_STARTUP_SECONDS),
     )
     metadata = {
-        "labels": {**pod.labels, **labels(service_name, revision), **engine.pod_labels},
+        "labels": {**pod.labels, **siblings, **MANAGED_LABELS, **engine.pod_labels},
         "annotations": {**engine.pod_annotations(config), **pod.annotations},
     }
     spec = _pod_spec(engine, config, pod)
-    _add_scheduling_rules(spec, config)
+    _add_scheduling_rules(spec, config, siblings)
     return {"metadata": metadata, "spec": spec}
 
 
@@ -122,9 +127,8 @@ def _pod_spec(engine: EngineProfile, config: EngineConfig, pod: Pod) -> Json:
     return spec
 
 
-def _add_scheduling_rules(spec: Json, config: EngineConfig) -> None:
+def _add_scheduling_rules(spec: Json, config: EngineConfig, siblings: dict[str, str]) -> None:
     device = config.revision.device
-    siblings = selector(config.service_name, config.revision)
     if config.revision.pod_defaults is not None:
         # Spreading slices evenly over nodes would undo the packing that frees GPUs.
         hosts = [] if device and device.kind != WHOLE else [names.HOST_LABEL]

@@ -10,6 +10,10 @@ def pool(name="p", **spec):
     return {"apiVersion": "slicewise.dev/v1alpha1", "kind": "GPUPool", "metadata": {"name": name}, "spec": spec}
 
 
+def model_pool(name="p", **spec):
+    return pool(name, **spec) | {"kind": "ModelPool"}
+
+
 def claim(name):
     spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
     return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
@@ -34,6 +38,9 @@ VALID = {
     "a feature cache": manifest(server={"featureCache": {"maxSize": "1Gi"}}),
     "streams": manifest(slo={"latency": "1s", "timePerToken": "50ms"}, server={"parallelism": "pipeline"}),
     "adapters": manifest(adapters=[{"name": "a", "uri": "s3://b/a"}], server={"image": "own-build"}),
+    "a member": manifest(modelPool="p", server={"engine": "tensorrt", "batching": {"maxSize": 4}}, adapters=[]),
+    "a model pool": model_pool(gpu={"count": 1}, memory="2Gi", hostMemory="8Gi", scaling={"maxReplicas": 4}),
+    "an empty model pool": model_pool(),
     "whole float": manifest(replicas=3.0),
     "minimum above the default maximum": manifest(scaling={"minReplicas": 20}),
     "replicas beside scaling": manifest(replicas=0, scaling={"maxReplicas": 2}),
@@ -171,6 +178,13 @@ INVALID = {
         manifest(traffic={"gateway": {"name": "g", "hostnames": ["https://a.b"]}}),
         "spec.traffic.gateway.hostnames[0]",
     ),
+    "member with a GPU": (manifest(modelPool="p", gpu={"count": 1}), "spec.modelPool"),
+    "member on vLLM": (manifest(modelPool="p", server={"engine": "vllm"}), "spec.modelPool"),
+    "pool memory without its unit": (model_pool(memory=2), "spec.memory"),
+    "host memory without a GPU": (model_pool(hostMemory="1Gi"), "spec.hostMemory"),
+    "pool on two GPUs": (model_pool(gpu={"count": 2}), "spec.gpu"),
+    "pool that sleeps": (model_pool(scaling={"minReplicas": 0}), "spec.scaling.minReplicas"),
+    "long pool name": (model_pool("a" * 49), "metadata.name"),
     "long name": (manifest("a" * 64), "metadata.name"),
     "capital in name": (manifest("Sentiment"), "metadata.name"),
     "bad label": (manifest() | {"metadata": {"name": "m", "labels": {"team": "a b"}}}, "metadata.labels"),

@@ -9,12 +9,12 @@ from slicewise.api import names
 from slicewise.api.service import Key
 from slicewise.api.status import PodDefaults
 from slicewise.controller.metrics.measurements import Measurements
+from slicewise.controller.runtime.available_gpus import AvailableGpus
 from slicewise.controller.runtime.cache import ClusterCache
+from slicewise.controller.runtime.namespaces import NamespaceReader
 from slicewise.controller.runtime.writer import Writer
 from slicewise.controller.service.apply import PlanApplier
-from slicewise.controller.service.available_gpus import AvailableGpus
 from slicewise.controller.service.backlogs import BacklogListener
-from slicewise.controller.service.namespaces import NamespaceReader
 from slicewise.controller.service.observe import ServiceObserver
 from slicewise.controller.service.observe_adapters import AdapterObserver
 from slicewise.controller.service.observe_workloads import WorkloadObserver

@@ -15,7 +15,7 @@ from slicewise.api.template import Template
 from slicewise.cli.main import app
 from slicewise.controller.metrics.measurements import MetricsRequest
 from slicewise.controller.metrics.user_queries import UserQueries
-from slicewise.controller.service.available_gpus import AvailableGpus
+from slicewise.controller.runtime.available_gpus import AvailableGpus
 from slicewise.policy.gpu.devices import problems
 from slicewise.router.admission.table import RoutingTable
 from slicewise.workloads import gateway, router

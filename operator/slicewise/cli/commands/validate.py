@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def validate(
     files: Annotated[list[Path], typer.Argument(help="Manifests, folders of them, or - for standard input.")],
 ) -> None:
-    """Check InferenceService and GPUPool manifests offline, for invalid fields and for pods that could not run.
+    """Check Slicewise's manifests offline, for invalid fields and for pods that could not run.
 
     Other kinds are ignored.
     """
@@ -24,7 +24,7 @@ def validate(
     for is_valid, text in verdicts:
         typer.echo(text, err=not is_valid)
     if not verdicts:
-        typer.echo("no InferenceService or GPUPool of slicewise.dev was found", err=True)
+        typer.echo("no InferenceService, ModelPool or GPUPool of slicewise.dev was found", err=True)
     if not verdicts or not all(is_valid for is_valid, _ in verdicts):
         raise typer.Exit(1)
 
@@ -38,8 +38,10 @@ def _expand(path: Path) -> list[Path]:
 def _check(path: Path) -> Iterator[tuple[bool, str]]:
     """Yields whether each manifest in the file is valid, and a line to print for it or for each of its errors."""
     from slicewise.api import names
+    from slicewise.api.spec import Spec
     from slicewise.cli import documents
     from slicewise.crds import validation
+    from slicewise.policy.model_pools.pods import ANY_MODEL
 
     try:
         for document in filter(validation.is_ours, documents.load(path)):
@@ -47,6 +49,9 @@ def _check(path: Path) -> Iterator[tuple[bool, str]]:
             errors = list(map(str, validation.field_errors(document)))
             if not errors and document["kind"] == names.KIND:
                 errors = list(_mistakes(validation.spec_of(document), where))
+            elif not errors and document["kind"] == names.MODEL_POOL_KIND:
+                pool = validation.pool_spec_of(document)
+                errors = list(_mistakes(Spec(model=ANY_MODEL, gpu=pool.gpu, pod=pool.pod), where))
             yield from ((not errors, f"{where}: {each}") for each in errors or ["valid"])
     except ReadError as error:
         yield False, f"{path}: {error}"

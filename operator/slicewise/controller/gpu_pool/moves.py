@@ -70,6 +70,9 @@ class PodMover:
                 await self.evict(pod, move.why)
 
     def _desired_replicas(self, revision: Key, pod: Json) -> int:
+        pool = self.cache.model_pool(Key(revision.namespace, pod["metadata"]["labels"].get(names.MODEL_POOL_LABEL, "")))
+        if pool and pool.status.scaling:
+            return pool.status.scaling.replicas
         service = Key(revision.namespace, pod["metadata"]["labels"].get(names.SERVICE_LABEL, ""))
         listed = (self.cache.get(INFERENCE_SERVICES, service) or {}).get("status", {}).get("revisions", [])
         return next((int(each["replicas"]) for each in listed if each["name"] == revision.name), 1)

@@ -11,7 +11,7 @@ from slicewise.api import names
 from slicewise.api.service import Key
 from slicewise.controller.metrics.measurements import Measurements
 from slicewise.controller.runtime.cache import ClusterCache
-from slicewise.kube.client import INFERENCE_SERVICES, NODES, PODS
+from slicewise.kube.client import INFERENCE_SERVICES, MODEL_POOLS, NODES, PODS
 from slicewise.policy.autoscaling.signals import ServiceLoad
 from slicewise.policy.gpu.devices import nodes
 from slicewise.policy.gpu.devices.accounting import GpuAccount, GpuReplica, PodGpuUsage, accounts
@@ -22,6 +22,8 @@ from slicewise.shared import metrics
 from slicewise.shared.pods import has_ended
 
 _LABELS = [metrics.NAMESPACE, metrics.MODEL]
+# A ModelPool is billed as a whole, under a name that no service can have.
+_POOL_PREFIX = "modelpool/"
 # These are in the order of GpuAccount's fields.
 _GAUGES = (
     ("gpu_share", "The GPUs that its pods hold; a slice counts as its part of one."),
@@ -47,7 +49,8 @@ class GpuUsageCollector:
 
     def update(self, pools: Sequence[ResolvedPool]) -> None:
         services = set(self._cache.keys(INFERENCE_SERVICES))
-        self._add_to_totals(services)
+        pool_keys = {Key(namespace, _POOL_PREFIX + name) for namespace, name in self._cache.keys(MODEL_POOLS)}
+        self._add_to_totals(services | pool_keys)
         telemetry = self._measurements.gpus
         usages = [
             PodGpuUsage(pod, node, gpu, self._share(node, profile), use)
@@ -96,7 +99,11 @@ class GpuUsageCollector:
                 body = self._cache.node_of(pod)
                 share = self._share(node, nodes.kind_of(resource, body)) * count
                 sharers = nodes.sharers(body, resource) if body else 1
-                service = Key(key.namespace, pod["metadata"]["labels"].get(names.SERVICE_LABEL, ""))
+                labels = pod["metadata"]["labels"]
+                service = Key(
+                    key.namespace,
+                    labels.get(names.SERVICE_LABEL) or _POOL_PREFIX + labels.get(names.MODEL_POOL_LABEL, ""),
+                )
                 yield GpuReplica(key, service, share / sharers, prices.get(node))
 
     def _share(self, node: str, kind: str) -> float:

@@ -13,7 +13,8 @@ from slicewise.workloads import pins
 
 
 async def publish(cache: ClusterCache, writer: Writer, account: Json, services: Sequence[RoutedService]) -> None:
-    versions = {revision.name: revision.pinned for each in services for revision in each.revisions if revision.pinned}
+    with_own_pods = (revision for each in services for revision in each.revisions if not revision.model_pool)
+    versions = {revision.name: revision.pinned for revision in with_own_pods if revision.pinned}
     live = cache.get(CONFIG_MAPS, Key(account["metadata"]["namespace"], names.PINS_NAME)) or {}
     await writer.ensure(pins.config_map(account, versions))
     changed = dict(versions.items() - live.get("data", {}).items())

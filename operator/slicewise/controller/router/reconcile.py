@@ -1,4 +1,4 @@
-"""Reconciles what the services of a namespace share: the router, its NetworkPolicies, pins and lists of adapters."""
+"""Reconciles what a namespace's services share: the router, its NetworkPolicies, and the ConfigMaps that pods mount."""
 
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -9,6 +9,7 @@ from slicewise.api.service import Key
 from slicewise.controller.metrics.measurements import Measurements
 from slicewise.controller.router import pins
 from slicewise.controller.router.adapter_lists import AdapterListPublisher
+from slicewise.controller.router.member_lists import MemberListPublisher
 from slicewise.controller.router.routed_service import RoutedService
 from slicewise.controller.runtime import labels
 from slicewise.controller.runtime.budgets import Budgets
@@ -29,6 +30,7 @@ class RouterReconciler:
     writer: Writer
     measurements: Measurements
     settings: router.RouterSettings
+    member_lists: MemberListPublisher
     refusals: dict[str, Problem] = field(default_factory=dict)
     """By namespace, why the API server refuses its router. Each of its services reports this."""
     adapter_list_refusals: dict[Key, Problem] = field(default_factory=dict)
@@ -63,6 +65,7 @@ class RouterReconciler:
         owners = {each.name: each.uid for each in services}
         account = await self.writer.ensure(router.service_account(namespace, owners))
         await AdapterListPublisher(self.cache, self.writer, self.adapter_list_refusals).publish(account, services)
+        await self.member_lists.publish(account, services)
         try:
             await self._apply_policies(account, services)
         finally:  # A cluster that refuses the policies must not also lose its routers.

@@ -1,7 +1,7 @@
 """The few fields of an InferenceService that its namespace's router depends on.
 
 They are parsed apart from the rest. A service whose spec is not valid keeps running, and must keep its API keys, its
-pinned weights and its adapters.
+pinned weights, its adapters and its place in a pool.
 """
 
 from pydantic import AliasPath, BaseModel, Field
@@ -10,6 +10,7 @@ from pydantic import AliasPath, BaseModel, Field
 class PinnedRevision(BaseModel):
     name: str
     pinned: str | None = Field(None, validation_alias=AliasPath("pin", "version"))
+    model_pool: str | None = Field(None, validation_alias="modelPool")
 
 
 class ListedAdapter(BaseModel):
@@ -26,4 +27,5 @@ class RoutedService(BaseModel):
     api_key_secret: str = Field("", validation_alias=AliasPath("spec", "traffic", "apiKeySecretName"))
     tls_secret: str = Field("", validation_alias=AliasPath("spec", "traffic", "tls", "secretName"))
     revisions: list[PinnedRevision] = Field([], validation_alias=AliasPath("status", "revisions"))
+    draining: list[PinnedRevision] = Field([], validation_alias=AliasPath("status", "draining"))
     adapters: list[ListedAdapter] = Field([], validation_alias=AliasPath("status", "adapters"))

@@ -7,11 +7,13 @@ resourceVersions, and never goes back to an older version of an object.
 from collections import defaultdict
 from collections.abc import Callable, MutableMapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 from cachetools import TTLCache
 from pydantic import ValidationError
 
 from slicewise.api import names
+from slicewise.api.model_pool import ModelPool
 from slicewise.api.schema import Json
 from slicewise.api.service import InferenceService, Key
 from slicewise.kube import apply, client
@@ -26,8 +28,14 @@ CLUSTER_SCOPED = (NODES, client.GPU_POOLS)
 _DELETION_MEMORY_SECONDS = 300
 _MAX_DELETIONS = 100_000
 
-Scope = Key | str
-"""What an object belongs to: a service, by its key, or else its namespace, by name, as a router's pods do."""
+
+@dataclass(frozen=True)
+class ModelPoolScope:
+    key: Key
+
+
+Scope = Key | ModelPoolScope | str
+"""What an object belongs to: a service, by its key; a ModelPool; or else its namespace, as a router's pods do."""
 
 
 class ClusterCache:
@@ -36,6 +44,7 @@ class ClusterCache:
         self._objects: dict[Kind, dict[Key, Json]] = defaultdict(dict)
         self._by_scope: dict[tuple[Kind, Scope], dict[str, Json]] = {}
         self._services: dict[Key, InferenceService] = {}
+        self._model_pools: dict[Key, ModelPool] = {}
         self._deleted_versions: MutableMapping[tuple[Kind, str], int] = TTLCache(
             _MAX_DELETIONS, _DELETION_MEMORY_SECONDS
         )
@@ -63,6 +72,9 @@ class ClusterCache:
     def services(self) -> list[InferenceService]:
         """Returns every valid service."""
         return list(self._services.values())
+
+    def model_pool(self, key: Key) -> ModelPool | None:
+        return self._model_pools.get(key)
 
     def quotas(self, namespace: str) -> NamespaceRules:
         quotas = self.concerning(client.RESOURCE_QUOTAS, namespace)
@@ -93,6 +105,9 @@ class ClusterCache:
             self._services.pop(key, None)
             with suppress(ValidationError):  # The service's reconcile reports it.
                 self._services[key] = InferenceService.model_validate(body)
+        elif kind == client.MODEL_POOLS:
+            with suppress(ValidationError):  # Its pods and its members go on as its last valid spec says.
+                self._model_pools[key] = ModelPool.model_validate(body)
         # A node's heartbeat changes only what is not kept.
         if not (kind == NODES and known and _unversioned(known) == _unversioned(body)):
             self._on_change(kind, scope)
@@ -114,6 +129,8 @@ class ClusterCache:
             del self._by_scope[kind, scope]
         if kind == INFERENCE_SERVICES:
             self._services.pop(key, None)
+        elif kind == client.MODEL_POOLS:
+            self._model_pools.pop(key, None)
         self._on_change(kind, scope)
 
 
@@ -121,12 +138,17 @@ def _scope_of(kind: Kind, body: Json) -> Scope:
     key = Key.of(body)
     if kind == INFERENCE_SERVICES:
         return key
+    if kind == client.MODEL_POOLS:
+        return ModelPoolScope(key)
     if kind in (*CLUSTER_SCOPED, client.LIMIT_RANGES, client.RESOURCE_QUOTAS):
         return key.namespace
     if kind in (client.DISRUPTION_BUDGETS, client.NETWORK_POLICIES) and not availability.is_ours(body):
         return key.namespace
-    service = body["metadata"].get("labels", {}).get(names.SERVICE_LABEL)
-    return Key(key.namespace, service) if service else key.namespace
+    labels = body["metadata"].get("labels", {})
+    if service := labels.get(names.SERVICE_LABEL):
+        return Key(key.namespace, service)
+    pool = labels.get(names.MODEL_POOL_LABEL)
+    return ModelPoolScope(Key(key.namespace, pool)) if pool else key.namespace
 
 
 def _is_storage_workload(kind: Kind, body: Json) -> bool:

@@ -16,11 +16,12 @@ from slicewise.kube.informer import Informer
 
 log = logging.getLogger(__name__)
 
-_CONFIG_MAP_COMPONENTS = f"{names.PINS_COMPONENT},{names.ADAPTERS_COMPONENT}"
+_CONFIG_MAP_COMPONENTS = f"{names.PINS_COMPONENT},{names.ADAPTERS_COMPONENT},{names.MEMBERS_COMPONENT}"
 # Each watched kind, with its label selector.
 WATCHED = {
     client.INFERENCE_SERVICES: "",
     client.GPU_POOLS: "",
+    client.MODEL_POOLS: "",
     client.NODES: "",
     client.DEPLOYMENTS: names.MANAGED,
     client.CONTROLLER_REVISIONS: names.MANAGED,
@@ -34,6 +35,8 @@ WATCHED = {
     client.LIMIT_RANGES: "",
     client.RESOURCE_QUOTAS: "",
 }
+# A cluster may lack these kinds, and may gain them while the operator runs.
+_OPTIONAL = (client.MODEL_POOLS,)
 # While no HTTPRoute is known, a listing can only find one that an earlier listing failed to, so it may be rare.
 _IDLE_ROUTE_POLL_SECONDS = 120
 
@@ -69,7 +72,12 @@ class Watches:
 
         def informers(kind: Kind, selector: str) -> list[Informer]:
             places = namespaces if namespaces and kind not in CLUSTER_SCOPED else [""]
-            return [Informer(kubernetes, kind, CacheStore(cache, kind, place), place, selector) for place in places]
+            return [
+                Informer(
+                    kubernetes, kind, CacheStore(cache, kind, place), place, selector, is_optional=kind in _OPTIONAL
+                )
+                for place in places
+            ]
 
         self._cache = cache
         self._watched = [informer for kind, selector in WATCHED.items() for informer in informers(kind, selector)]

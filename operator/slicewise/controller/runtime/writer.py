@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from slicewise.api import names
+from slicewise.api.model_pool import ModelPool, ModelPoolStatus
 from slicewise.api.pool import GpuPool, PoolStatus
 from slicewise.api.schema import Json
 from slicewise.api.service import Key, reference
@@ -13,7 +14,7 @@ from slicewise.api.status import Status
 from slicewise.controller.runtime.cache import ClusterCache
 from slicewise.controller.runtime.webhook import VerdictWebhooks
 from slicewise.kube import apply
-from slicewise.kube.client import GPU_POOLS, NODES, PODS, ApiError, Kind, Kubernetes
+from slicewise.kube.client import GPU_POOLS, MODEL_POOLS, NODES, PODS, ApiError, Kind, Kubernetes
 from slicewise.policy.observed import Problem, Severity
 from slicewise.policy.status import events
 
@@ -71,6 +72,14 @@ class Writer:
         if body and after != pool.status:
             status = after.model_dump(mode="json", by_alias=True, exclude_none=True)
             await self._write_status(names.POOL_KIND, body, status, events.of_pool(pool.status, after), now)
+
+    async def write_model_pool_status(self, pool: ModelPool, after: ModelPoolStatus, now: datetime) -> None:
+        """Fails with 409 if the pool has changed since it was read."""
+        body = self.cache.get(MODEL_POOLS, pool.key)
+        if body and after != pool.status:
+            read = body | {"metadata": body["metadata"] | {"resourceVersion": pool.metadata.resource_version}}
+            status = after.model_dump(mode="json", by_alias=True, exclude_none=True)
+            await self._write_status(names.MODEL_POOL_KIND, read, status, events.of_model_pool(pool.status, after), now)
 
     async def write_status(self, body: Json, before: Status, after: Status, now: datetime) -> None:
         if after != before:

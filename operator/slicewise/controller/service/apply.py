@@ -12,10 +12,10 @@ from slicewise.api.service import InferenceService, Key, Metadata
 from slicewise.api.status import Restart, Revision
 from slicewise.api.template import Template
 from slicewise.clients.pods import PodClient
+from slicewise.controller.runtime.available_gpus import AvailableGpus
 from slicewise.controller.runtime.budgets import Budgets
 from slicewise.controller.runtime.cache import ClusterCache
 from slicewise.controller.runtime.writer import Writer, refusal
-from slicewise.controller.service.available_gpus import AvailableGpus
 from slicewise.kube.client import DEPLOYMENTS, HTTP_ROUTES, PODS, ApiError
 from slicewise.policy.gpu.devices import problems
 from slicewise.policy.observed import Problem

@@ -11,11 +11,11 @@ from slicewise.api.traffic import Tls
 from slicewise.clients.pods import PodClient
 from slicewise.controller.metrics.measurements import Measurements
 from slicewise.controller.runtime.cache import ClusterCache
+from slicewise.controller.runtime.environments import PodEnvironments
 from slicewise.controller.service.apply import ApplyResult
-from slicewise.controller.service.available_gpus import AvailableGpus
 from slicewise.controller.service.backlogs import BacklogListener
-from slicewise.controller.service.namespaces import NamespaceReader
 from slicewise.controller.service.observe_adapters import AdapterObserver
+from slicewise.controller.service.observe_members import MemberObserver
 from slicewise.controller.service.observe_workloads import WorkloadObserver
 from slicewise.controller.service.payload_logs import PayloadLogPoller
 from slicewise.controller.service.recommenders import Recommenders
@@ -27,7 +27,6 @@ from slicewise.policy.autoscaling.signals import ScalingSignals
 from slicewise.policy.observed import Problem, Unknown, Workloads
 from slicewise.policy.plan import EnginePod, Observation
 from slicewise.policy.pods import availability
-from slicewise.policy.pods.environment import PodEnvironment
 from slicewise.policy.rollout.evidence import StepEvidence
 from slicewise.policy.status import routing
 from slicewise.policy.status.routing import RoutingState
@@ -49,6 +48,7 @@ class ServiceObserver:
     cache: ClusterCache
     pods: PodClient
     workloads: WorkloadObserver
+    members: MemberObserver
     adapters: AdapterObserver
     measurements: Measurements
     backlogs: BacklogListener
@@ -56,17 +56,18 @@ class ServiceObserver:
     reward_stores: RewardStores
     replays: ReplayReader
     payload_logs: PayloadLogPoller
-    gpus: AvailableGpus
-    namespaces: NamespaceReader
+    environments: PodEnvironments
     router_refusals: Mapping[str, Problem]
     """By namespace, why its router cannot be created."""
     started: datetime
 
     async def observe(self, service: InferenceService, last: ApplyResult, now: datetime) -> Observation:
-        workloads = await self.workloads.of_service(service, last, now)
+        own = await self.workloads.of_service(service, last, now)
+        by_revision = {**own.by_revision, **self.members.workloads(service, now)}
+        workloads = replace(own, by_revision=by_revision, pool_replica_limit=self.members.replica_limit(service))
         experiment = service.status.experiment
         return Observation(
-            environment=await self._environment(service),
+            environment=await self.environments.of(service.metadata.namespace, service.spec.pod),
             scaling=self._scaling(service, workloads, now),
             workloads=workloads,
             routing=await self._routing(service, last, now),
@@ -76,16 +77,6 @@ class ServiceObserver:
             engine_pods=await self._engine_pods(service.key),
             # These come last, so that every pod that counts as ready has been checked for them.
             adapters=await self.adapters.observe(service),
-        )
-
-    async def _environment(self, service: InferenceService) -> PodEnvironment:
-        return PodEnvironment(
-            default_image=self.settings.server_image,
-            tracing_endpoint=self.settings.router.tracing_endpoint,
-            pod_defaults=self.settings.pod_defaults,
-            namespace=await self.namespaces.rules(service.metadata.namespace),
-            offers=self.gpus.to(service.spec.pod),
-            vllm_images=self.settings.vllm_images,
         )
 
     def _scaling(self, service: InferenceService, workloads: Workloads, now: datetime) -> ScalingSignals:

@@ -70,7 +70,7 @@ class ServiceReconciler:
         if await self._recover_pods(key):
             return self.requeue(key)
         self.recommenders.track(service, observed.workloads, observed.scaling, now)
-        records = await self.revisions.save(service.metadata, planned.deployments)
+        records = await self.revisions.save(service.metadata, planned.status.revisions)
         result = await self.applier.apply(service, planned, last, now)
         if result.has_news(since=last):
             # The planned status does not tell of it. Refusals add up until a status is written, so this cannot loop.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from slicewise.api.model_pool import ModelPoolStatus
 from slicewise.api.pool import PoolStatus
 from slicewise.api.rollout_status import Awaited, Phase, RolloutStatus
 from slicewise.api.service import Key
@@ -51,6 +52,18 @@ def of_pool(before: PoolStatus, after: PoolStatus) -> Iterator[StatusEvent]:
             is_bad = node.state in ("Stuck", "Resting", "Quarantined")
             yield StatusEvent(f"Node{node.state}", f"{node.name}: {'; '.join(details)}", is_bad)
     yield from (StatusEvent("DemandUnmet", each, warning=True) for each in after.unmet if each not in before.unmet)
+
+
+def of_model_pool(before: ModelPoolStatus, after: ModelPoolStatus) -> Iterator[StatusEvent]:
+    if before.scaling and after.scaling and before.scaling.replicas != after.scaling.replicas:
+        change = f"from {before.scaling.replicas} to {after.scaling.replicas} pods"
+        yield StatusEvent("Scaled", f"{change}: {after.scaling.reason}")
+    stalls = [
+        next((each for each in status.conditions if each.type == ConditionType.STALLED and each.status == "True"), None)
+        for status in (before, after)
+    ]
+    if stalls[1] and not stalls[0]:
+        yield StatusEvent(stalls[1].reason, stalls[1].message, warning=True)
 
 
 def _command(before: Status, after: Status) -> Iterator[StatusEvent]:

@@ -81,7 +81,9 @@ def for_condition(commands: ServiceCommands, status: Status, reason: str, subjec
         return [_follow(commands)]
     if reason in ROLLOUT_REASONS and status.rollout:
         return for_rollout(commands, status, status.rollout)
-    return [_for_fault(commands, reason, subject), *_ways_out(commands, status, reason, subject)]
+    pool = next((revision.model_pool for revision in status.revisions if revision.name == subject), None)
+    step = _for_member(commands, reason, pool) if pool else _for_fault(commands, reason, subject)
+    return [step, *_ways_out(commands, status, reason, subject)]
 
 
 def for_rollout(commands: ServiceCommands, status: Status, rollout: RolloutStatus) -> list[NextStep]:
@@ -142,12 +144,18 @@ def _for_fault(commands: ServiceCommands, reason: str, subject: str | None) -> N
     return _describe_pods(commands, subject)
 
 
+def _for_member(commands: ServiceCommands, reason: str, pool: str) -> NextStep:
+    if reason == "SetAside":
+        return NextStep("to read the log", commands.kubectl("logs --tail=50", f"-l {names.MODEL_POOL_LABEL}={pool}"))
+    return NextStep("to see the pools", commands.kubectl("get modelpools -o wide"))
+
+
 def _ways_out(commands: ServiceCommands, status: Status, reason: str, subject: str | None) -> list[NextStep]:
     """Returns the command that gets rid of a faulty revision, if there is one."""
     role = next((revision.role for revision in status.revisions if revision.name == subject), None)
     if role is Role.CANARY and status.rollout and status.rollout.phase is not Phase.ROLLING_BACK:
         return [NextStep("to roll it back", commands.slicewise("abort"))]
-    is_server_at_fault = reason in _EXPLAINED_BY_THE_LOG or reason == "OutOfMemory"
+    is_server_at_fault = reason in _EXPLAINED_BY_THE_LOG or reason in ("OutOfMemory", "SetAside")
     return [_go_back(commands)] if role is Role.STABLE and is_server_at_fault and status.good_revisions else []
 
 

@@ -63,7 +63,7 @@ class RoutingTable:
     def awaited_revisions(self) -> set[str]:
         """Returns the revisions of the models that have requests waiting for a pod."""
         waiting = [route for route in self.routes.values() if route.meter.demand.held]
-        return {pool.revision for route in waiting for pool in route.backend.split.pools}
+        return {pool.pods_key for route in waiting for pool in route.backend.split.pools}
 
     def rate_limiters(self) -> dict[str, RateLimiter]:
         return {name: route.rate_limiter for name, route in self.routes.items() if route.rate_limiter}

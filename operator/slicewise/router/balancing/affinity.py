@@ -50,7 +50,7 @@ class PrefixAffinity:
         # These are the bytes that a pod holds, or will be asked for again, if all routers follow the hashes.
         hashed_bytes = dict.fromkeys(group, prefix.ends[prefix.shared_block])
         if prefix.conversation or len(group) == 1:
-            home = _ranked(group, prefix.conversation or b"")[0]
+            home = ranked(group, prefix.conversation or b"")[0]
             hashed_bytes[home] = prefix.size + _REPLY_BYTES
 
         def cost(endpoint: Endpoint) -> tuple[float, float]:
@@ -86,7 +86,7 @@ class PrefixAffinity:
         """
         key = _group_key(prefix)
         share = self._counts[_bucket(key)] / self._total_count
-        return _ranked(candidates, key)[: max(math.ceil(_SPREAD * share * len(candidates)), 1)]
+        return ranked(candidates, key)[: max(math.ceil(_SPREAD * share * len(candidates)), 1)]
 
     def _count(self, key: bytes) -> None:
         self._counts[_bucket(key)] += 1
@@ -106,6 +106,6 @@ def _bucket(key: bytes) -> int:
     return int.from_bytes(key) % _BUCKETS
 
 
-def _ranked(endpoints: Sequence[Endpoint], key: bytes) -> list[Endpoint]:
+def ranked(endpoints: Sequence[Endpoint], key: bytes) -> list[Endpoint]:
     """This is rendezvous hashing: a pod that comes or goes leaves the order of the others as it is."""
     return sorted(endpoints, key=lambda each: blake2b(key + each.pod.name.encode(), digest_size=8).digest())

@@ -146,6 +146,8 @@ async def _try_pod(call: Call[ReplyT], pool: EndpointPool, endpoint: Endpoint) -
     call.attempts += 1
     call.has_other_pods = len(pool.holding(call.adapter) if call.adapter else pool.endpoints) > 1
     call.concurrency = endpoint.in_flight
+    if pool_load := endpoint.pod.pool_load:
+        pool_load.in_flight += 1
     try:
         reply = await call.send_to(endpoint)
     except PodUnreachableError:
@@ -160,6 +162,8 @@ async def _try_pod(call: Call[ReplyT], pool: EndpointPool, endpoint: Endpoint) -
         endpoint.in_flight -= 1
         endpoint.extra_weight -= extra_weight
         endpoint.long_running -= is_long_running
+        if pool_load:
+            pool_load.in_flight -= 1
     if call.is_metered:
         seconds = None if is_long_running else reply.first_byte_at - sent_at
         health.record_reply(pool, endpoint, reply.status, seconds, monotonic())

@@ -19,6 +19,8 @@ class CanaryLoad(NamedTuple):
 class EndpointPool:
     def __init__(self, revision: str) -> None:
         self.revision = revision
+        self.pods_key = revision
+        """Where the directory lists its pods."""
         self.endpoints: list[Endpoint] = []
         self.serving: list[Endpoint] = []
         """The endpoints that are not ejected or, if all are, every endpoint."""

@@ -9,10 +9,12 @@ from typing import Self
 
 from slicewise.api import names
 from slicewise.api.status import Role
+from slicewise.router.balancing.member_pool import MemberEndpointPool
 from slicewise.router.balancing.pool import CanaryLoad, EndpointPool
 from slicewise.router.core.call import PIN_HEADER
 from slicewise.router.core.endpoint import ModelPod
-from slicewise.router.discovery.service import RoutingConfig
+from slicewise.router.discovery.pods import pool_key
+from slicewise.router.discovery.service import RoutedRevision, RoutingConfig
 from slicewise_common.errors import RefusalError
 from slicewise_common.headers import Headers
 
@@ -34,6 +36,12 @@ def assign(experiment: str, user: str, percents: Mapping[str, int]) -> str:
     return max(percents, key=score)
 
 
+def _new_pool(revision: RoutedRevision) -> EndpointPool:
+    if revision.model_pool:
+        return MemberEndpointPool(revision.name, pool_key(revision.model_pool))
+    return EndpointPool(revision.name)
+
+
 @dataclass
 class TrafficSplit:
     """A variant's percent is a share of the users, and the canary's is a share of the requests."""
@@ -48,14 +56,20 @@ class TrafficSplit:
     variants: dict[str, EndpointPool] = field(default_factory=dict)
     arm_percents: dict[str, int] = field(default_factory=dict)
     sticky_header: bytes = names.USER_HEADER.encode()
+    is_switched_off: bool = False
+    """Whether spec.replicas is 0. A pool's pods are there all the same."""
 
     def updated(self, service: RoutingConfig) -> Self:
         """Returns the split that the service now asks for. Revisions that remain keep their pools."""
         known = {pool.revision: pool for pool in self.pools}
-        split = type(self)(self.model, sticky_header=service.sticky_header.lower().encode())
+        split = type(self)(
+            self.model, sticky_header=service.sticky_header.lower().encode(), is_switched_off=service.replicas == 0
+        )
         canary_percent = 0
         for revision in service.revisions:
-            pool = known.get(revision.name) or EndpointPool(revision.name)
+            pool = known.get(revision.name) or _new_pool(revision)
+            if isinstance(pool, MemberEndpointPool):
+                pool.replicas = revision.replicas
             if revision.role == Role.STABLE:
                 split.stable = pool
             elif revision.role == Role.CANARY:
@@ -94,8 +108,9 @@ class TrafficSplit:
         for pool in self.pools:
             pool.canary = None
             if pool is self.stable and self.canary and 0 < self.canary_share < 1:
-                pool.canary = CanaryLoad(len(pods.get(self.canary.revision, ())), self.canary_share)
-            pool.update(pods.get(pool.revision, []), now)
+                pool.canary = CanaryLoad(len(pods.get(self.canary.pods_key, ())), self.canary_share)
+            is_off = self.is_switched_off and isinstance(pool, MemberEndpointPool)
+            pool.update([] if is_off else pods.get(pool.pods_key, []), now)
 
     def user(self, headers: Headers) -> bytes | None:
         return headers.get(self.sticky_header)

@@ -13,6 +13,13 @@ class Address(NamedTuple):
     port: int
 
 
+@dataclass(eq=False, slots=True)
+class PoolPodLoad:
+    """The requests that this router has in flight on one pod of a ModelPool, for all its members together."""
+
+    in_flight: int = 0
+
+
 class ModelPod(NamedTuple):
     name: str
     address: Address
@@ -23,6 +30,8 @@ class ModelPod(NamedTuple):
     adapters: frozenset[str] = frozenset()
     """The adapters that it has loaded."""
     restarts: int = 0
+    pool_load: PoolPodLoad | None = None
+    """Only the pod of a ModelPool has this."""
 
 
 @dataclass(eq=False, slots=True)

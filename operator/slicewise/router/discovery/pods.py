@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slicewise.api import names
 from slicewise.api.schema import Json
-from slicewise.router.core.endpoint import Address, ModelPod
+from slicewise.router.core.endpoint import Address, ModelPod, PoolPodLoad
 from slicewise.shared.pods import (
     condition,
     internal_port,
@@ -40,12 +40,14 @@ class FilePod(NamedTuple):
 class PodDirectory:
     def __init__(self, own_pod: str) -> None:
         self.by_revision: dict[str | None, list[ModelPod]] = {}
+        """The pods of a ModelPool are under `pool_key` of its name."""
         self.peer_urls: list[str] = []
         self.starting: dict[str, StartingPod] = {}
         """The pods that have an address but are not yet ready, by name."""
         self.file_pods: dict[str | None, FilePod] = {}
         """The newest one of each service. It is changed in place, since replays hold it."""
         self._own_pod = own_pod
+        self._pool_loads: dict[str, PoolPodLoad] = {}
         self._assumed_ready_until: dict[str, float] = {}
 
     def assume_ready(self, pods: Iterable[str], now: float) -> None:
@@ -59,9 +61,12 @@ class PodDirectory:
         self.peer_urls = []
         self.starting = {}
         self.file_pods.clear()
+        pooled = [pod["metadata"]["name"] for pod in pods if _model_pool(pod)]
+        self._pool_loads = {name: self._pool_loads.get(name) or PoolPodLoad() for name in pooled}
         for pod in pods:
             name = pod["metadata"]["name"]
-            revision = _label(pod, names.REVISION_LABEL)
+            pool = _model_pool(pod)
+            revision = pool_key(pool) if pool else _label(pod, names.REVISION_LABEL)
             is_router = _label(pod, names.COMPONENT_LABEL) == names.ROUTER_COMPONENT
             port = internal_port(pod) if is_router else model_port(pod)
             url = pod_url(pod, port)
@@ -89,6 +94,7 @@ class PodDirectory:
                 node=pod.get("spec", {}).get("nodeName"),
                 adapters=_loaded_adapters(pod),
                 restarts=sum(each.get("restartCount", 0) for each in pod["status"].get("containerStatuses") or ()),
+                pool_load=self._pool_loads.get(name),
             )
             if is_serving(pod) or name in self._assumed_ready_until:
                 ready[revision].append(entry)
@@ -99,6 +105,16 @@ class PodDirectory:
         # After an outage of the control plane, Kubernetes may mark healthy pods unready because it missed their nodes'
         # heartbeats. A revision that has no other pods uses those.
         self.by_revision = containers_ready | ready
+
+
+def pool_key(name: str) -> str:
+    """No revision's name has a slash."""
+    return f"modelpool/{name}"
+
+
+def _model_pool(pod: Json) -> str | None:
+    """A service's pod cannot pass for a pool's by a label of the user's, since it always has its service's label."""
+    return None if _label(pod, names.SERVICE_LABEL) else _label(pod, names.MODEL_POOL_LABEL)
 
 
 def _loaded_adapters(pod: Json) -> frozenset[str]:

@@ -45,6 +45,8 @@ class RoutedRevision(Struct):
     variant: str = ""
     mirror_percent: int = 0
     has_served: bool = True
+    model_pool: str | None = None
+    replicas: int = 1
 
 
 class RoutedReplayRun(Struct):

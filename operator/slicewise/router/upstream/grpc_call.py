@@ -20,7 +20,7 @@ from slicewise.router.core.endpoint import Endpoint
 from slicewise.router.core.errors import ConnectionDroppedError
 from slicewise.router.upstream.channels import ChannelPool
 from slicewise_common.errors import RefusalError
-from slicewise_common.headers import REQUEST_ID, Headers
+from slicewise_common.headers import MEMBER, REQUEST_ID, Headers
 from slicewise_common.transport.grpc_request import RETRY_AFTER, Fields, GrpcRequest
 
 REVISION_FIELD = names.REVISION_HEADER.lower().encode()
@@ -38,7 +38,7 @@ _HTTP_STATUSES = {
     StatusCode.RESOURCE_EXHAUSTED: 413,
     StatusCode.UNAVAILABLE: 503,
 }
-_FORWARDED = re.compile(rb"(?!grpc-|(?:te|host|user-agent|content-type|content-length)$)[-0-9a-z_.]+")
+_FORWARDED = re.compile(rb"(?!grpc-|(?:te|host|user-agent|content-type|content-length|slicewise-member)$)[-0-9a-z_.]+")
 # A reply is read while holding this part of the memory budget: 32 of 384 MiB, the size of the largest request.
 _REPLY_ALLOWANCE_DIVISOR = 12
 
@@ -72,7 +72,8 @@ class GrpcCall(Call[GrpcReply]):
         channel = await self._channels.connected(endpoint.pod.address, self.deadline)
         # A unary call would take in the reply at once. As a stream, the reply stays with the pod until it is read.
         method: Any = channel.unary_stream(self.path.decode())
-        rpc = method(self.body, timeout=self.deadline - monotonic(), metadata=tuple(_metadata(self.headers)))
+        member = [(MEMBER.decode(), endpoint.revision)] if endpoint.pod.pool_load else []
+        rpc = method(self.body, timeout=self.deadline - monotonic(), metadata=(*_metadata(self.headers), *member))
         try:
             leading = _fields(await rpc.initial_metadata())
             body = await self._read_reply(rpc)

@@ -10,7 +10,7 @@ from slicewise.router.core.endpoint import Endpoint
 from slicewise.router.core.errors import ConnectionDroppedError, TruncatedReplyError
 from slicewise.router.upstream.connections import STREAM_BUFFER_BYTES, ConnectionPool, PodConnection
 from slicewise.router.upstream.event_stream import EventStream
-from slicewise_common.headers import TIMEOUT
+from slicewise_common.headers import MEMBER, TIMEOUT
 from slicewise_common.transport.http_request import HttpRequest
 
 ROUTER_LINES = f"{names.REVISION_HEADER}: %b\r\n{names.REQUEST_ID_HEADER}: %b\r\n".encode()
@@ -18,7 +18,7 @@ ROUTER_LINES = f"{names.REVISION_HEADER}: %b\r\n{names.REQUEST_ID_HEADER}: %b\r\
 
 _NOT_FORWARDED = frozenset(
     b"connection content-length expect host http2-settings keep-alive proxy-authorization proxy-connection te "
-    b"trailer transfer-encoding upgrade slicewise-timeout".split()
+    b"trailer transfer-encoding upgrade slicewise-member slicewise-timeout".split()
 )
 _NOT_FORWARDED_IF_EDITED = _NOT_FORWARDED | {b"content-encoding"}
 # A stream's last event is held back for up to this long, until the pod has ended its reply.
@@ -86,6 +86,8 @@ class HttpCall(Call[HttpReply]):
         headers = self.headers
         left_out = _NOT_FORWARDED_IF_EDITED if edited_body else _NOT_FORWARDED
         lines = b"".join([b"%b: %b\r\n" % each for each in headers.items() if each[0] not in left_out])
+        if endpoint.pod.pool_load:
+            lines += b"%b: %b\r\n" % (MEMBER, endpoint.revision.encode())
         # The parser cannot be told that a reply to HEAD has no body.
         method = b"GET" if self.method == b"HEAD" else self.method
         host = headers.get(b"host") or endpoint.pod.name.encode()

@@ -2,11 +2,9 @@
 
 from slicewise.api import names
 from slicewise.api.schema import Json
-from slicewise.api.template import Batching
+from slicewise.api.template import DEFAULT_FEATURE_CACHE_SIZE, Batching
 from slicewise.workloads import base_pod, pins, storage
 from slicewise.workloads.engines.profile import EngineConfig, EngineProfile
-
-_FEATURE_CACHE_SIZE = "256Mi"
 
 
 def _container(config: EngineConfig) -> Json:
@@ -24,7 +22,7 @@ def _container(config: EngineConfig) -> Json:
         "requirements": model.requirements,
         "max-batch-size": batching.max_size,
         "max-batch-wait": batching.max_wait,
-        "feature-cache": server.feature_cache and (server.feature_cache.max_size or _FEATURE_CACHE_SIZE),
+        "feature-cache": server.feature_cache and (server.feature_cache.max_size or DEFAULT_FEATURE_CACHE_SIZE),
         "engine": server.engine,
         "precision": server.precision,
         "compile": server.compile,

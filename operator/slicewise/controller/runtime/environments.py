@@ -1,0 +1,18 @@
+"""Gathers what the installation, a namespace and the nodes contribute to new pods."""
+
+from dataclasses import dataclass, replace
+
+from slicewise.api.template import Pod
+from slicewise.controller.runtime.available_gpus import AvailableGpus
+from slicewise.controller.runtime.namespaces import NamespaceReader
+from slicewise.policy.pods.environment import PodEnvironment
+
+
+@dataclass(frozen=True)
+class PodEnvironments:
+    installation: PodEnvironment
+    namespaces: NamespaceReader
+    gpus: AvailableGpus
+
+    async def of(self, namespace: str, pod: Pod | None) -> PodEnvironment:
+        return replace(self.installation, namespace=await self.namespaces.rules(namespace), offers=self.gpus.to(pod))
