@@ -51,8 +51,8 @@ spec:
             description: The pool's pods. Changing anything but scaling replaces them, one at a time.
             properties:
               gpu:
-                description: 'The GPU of each replica: one MIG partition, or whole GPUs. Without it the model runs on the
-                  CPU.'
+                description: 'The GPU of each replica: one MIG partition, a share, or whole GPUs. Without it the model runs
+                  on the CPU.'
                 properties:
                   profile:
                     maxLength: 32
@@ -63,21 +63,39 @@ spec:
                   memory:
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
-                    description: The GPU memory needed. The pod gets the smallest MIG partition with that much or, failing
-                      that, a whole GPU.
+                    description: The GPU memory needed. The pod gets the cheapest MIG partition or whole GPU that has that
+                      much.
                   count:
                     maximum: 16
                     minimum: 1
                     type: integer
                     description: A number of whole GPUs. A language model is split over them, and a handler may use them all.
+                  products:
+                    items:
+                      maxLength: 56
+                      pattern: ^[A-Za-z0-9]([A-Za-z0-9 _.-]*[A-Za-z0-9])?$
+                      type: string
+                    maxItems: 8
+                    minItems: 1
+                    type: array
+                    description: The cards that may be used, the preferred first, as in [L4, T4]. By default any, the cheapest
+                      first.
+                  shared:
+                    type: boolean
+                    description: Whether a time-sliced or MPS share of a card will do. The server then keeps within its share
+                      of the memory.
                 type: object
                 x-kubernetes-validations:
                 - message: 'set exactly one of profile, memory and count: a pod can use only one MIG slice, so if that is
                     not enough, ask for a larger profile or for whole GPUs'
-                  rule: '[has(self.profile), has(self.memory), has(self.count)].exists_one(given, given)'
+                  rule: '[has(self.profile), has(self.memory), has(self.count)].exists_one(given, given) || !has(self.profile)
+                    && !has(self.memory) && !has(self.count) && (has(self.products) || has(self.shared))'
                 - fieldPath: .memory
                   message: must be from 1Mi to 1Ti, with its unit, as in 8Gi
                   rule: '!has(self.memory) || [quantity(string(self.memory))].all(q, !q.isLessThan(quantity(''1Mi'')) && !q.isGreaterThan(quantity(''1Ti'')))'
+                - fieldPath: .shared
+                  message: 'a pod can use only one share, of a whole card; use it with memory, or with count: 1'
+                  rule: '!has(self.shared) || !self.shared || !has(self.profile) && (!has(self.count) || self.count == 1)'
               scaling:
                 description: The pool scales on the load of all its members, and on the time that it spends on loading them
                   again.
@@ -333,6 +351,11 @@ spec:
                 default: 0
                 description: How many services have a revision in it.
                 type: integer
+              cards:
+                items:
+                  type: string
+                type: array
+                description: The models of GPU that its pods have.
               pods:
                 description: What the operator chose for the pool's pods. It is fixed until the spec changes, so an upgrade
                   restarts none.
@@ -351,10 +374,10 @@ spec:
                       it.
                     properties:
                       kind:
-                        description: A MIG profile such as 1g.10gb, or `whole` for whole GPUs.
+                        description: A MIG profile such as 1g.10gb, `whole` for whole GPUs, or `shared` for a share of a card.
                         type: string
                       resource:
-                        description: The name of the extended resource, such as nvidia.com/mig-1g.10gb.
+                        description: The name of the extended resource, such as nvidia.com/mig-1g.10gb, or of the DeviceClass.
                         type: string
                       count:
                         default: 1
@@ -371,6 +394,51 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
+                      nodePreferences:
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                        description: Preferred node affinity terms, which put the cards in order.
+                      products:
+                        items:
+                          type: string
+                        type: array
+                        description: The cards to which the spec limits it.
+                      share:
+                        description: A card that several pods use at once.
+                        properties:
+                          method:
+                            description: How the card is shared.
+                            enum:
+                            - time-slicing
+                            - mps
+                            type: string
+                          memoryMib:
+                            type: integer
+                            description: The pod's part of the memory, within which the server keeps.
+                        required:
+                        - method
+                        type: object
+                      alternatives:
+                        items:
+                          description: One kind of device that a ResourceClaim accepts.
+                          properties:
+                            kind:
+                              description: A MIG profile, or `whole` for whole GPUs.
+                              type: string
+                            product:
+                              type: string
+                              description: The driver's name for the card. Without it, any card will do.
+                            leastMib:
+                              type: integer
+                              description: The memory that the device must have.
+                          required:
+                          - kind
+                          type: object
+                        type: array
+                        description: Under Dynamic Resource Allocation, the devices that its claim asks for. The first that
+                          is free is taken.
                     required:
                     - kind
                     - resource

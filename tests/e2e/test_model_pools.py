@@ -67,7 +67,9 @@ def test_a_service_joins_a_pool_by_canary_goes_back_and_a_bad_member_is_set_asid
     def apply(name, model, **spec):
         namespace.kubectl.apply(manifest(name, model=handler(model), modelPool="small", **spec), "--server-side")
 
-    namespace.kubectl.apply(model_pool("small", allowCode=True, pod=MOUNT | FRUGAL), "--server-side")
+    namespace.kubectl.apply(
+        model_pool("small", allowCode=True, scaling={"maxReplicas": 1}, pod=MOUNT | FRUGAL), "--server-side"
+    )
     own = stable(namespace.serve())["name"]
     apply("fragile", "Fragile")
     apply("absent", "Absent")

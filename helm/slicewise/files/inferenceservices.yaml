@@ -51,6 +51,10 @@ spec:
       type: string
       jsonPath: .status.revisions[0].device.kind
       priority: 1
+    - name: Card
+      type: string
+      jsonPath: .status.revisions[0].cards[0]
+      priority: 1
     - name: Pool
       type: string
       jsonPath: .status.revisions[0].modelPool
@@ -278,8 +282,8 @@ spec:
                   rule: '!has(self.featureCache) || !(has(self.engine) && self.engine == ''vllm'') && !(!(has(self.engine)
                     && self.engine == ''vllm'') && (has(self.command) || has(self.args) || has(self.port) || has(self.readinessPath)))'
               gpu:
-                description: 'The GPU of each replica: one MIG partition, or whole GPUs. Without it the model runs on the
-                  CPU.'
+                description: 'The GPU of each replica: one MIG partition, a share, or whole GPUs. Without it the model runs
+                  on the CPU.'
                 properties:
                   profile:
                     maxLength: 32
@@ -290,21 +294,39 @@ spec:
                   memory:
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
-                    description: The GPU memory needed. The pod gets the smallest MIG partition with that much or, failing
-                      that, a whole GPU.
+                    description: The GPU memory needed. The pod gets the cheapest MIG partition or whole GPU that has that
+                      much.
                   count:
                     maximum: 16
                     minimum: 1
                     type: integer
                     description: A number of whole GPUs. A language model is split over them, and a handler may use them all.
+                  products:
+                    items:
+                      maxLength: 56
+                      pattern: ^[A-Za-z0-9]([A-Za-z0-9 _.-]*[A-Za-z0-9])?$
+                      type: string
+                    maxItems: 8
+                    minItems: 1
+                    type: array
+                    description: The cards that may be used, the preferred first, as in [L4, T4]. By default any, the cheapest
+                      first.
+                  shared:
+                    type: boolean
+                    description: Whether a time-sliced or MPS share of a card will do. The server then keeps within its share
+                      of the memory.
                 type: object
                 x-kubernetes-validations:
                 - message: 'set exactly one of profile, memory and count: a pod can use only one MIG slice, so if that is
                     not enough, ask for a larger profile or for whole GPUs'
-                  rule: '[has(self.profile), has(self.memory), has(self.count)].exists_one(given, given)'
+                  rule: '[has(self.profile), has(self.memory), has(self.count)].exists_one(given, given) || !has(self.profile)
+                    && !has(self.memory) && !has(self.count) && (has(self.products) || has(self.shared))'
                 - fieldPath: .memory
                   message: must be from 1Mi to 1Ti, with its unit, as in 8Gi
                   rule: '!has(self.memory) || [quantity(string(self.memory))].all(q, !q.isLessThan(quantity(''1Mi'')) && !q.isGreaterThan(quantity(''1Ti'')))'
+                - fieldPath: .shared
+                  message: 'a pod can use only one share, of a whole card; use it with memory, or with count: 1'
+                  rule: '!has(self.shared) || !self.shared || !has(self.profile) && (!has(self.count) || self.count == 1)'
               pod:
                 description: Settings for the model's pods. Each field has the same meaning as in a Pod.
                 properties:
@@ -1002,8 +1024,8 @@ spec:
                             rule: '!has(self.featureCache) || !(has(self.engine) && self.engine == ''vllm'') && !(!(has(self.engine)
                               && self.engine == ''vllm'') && (has(self.command) || has(self.args) || has(self.port) || has(self.readinessPath)))'
                         gpu:
-                          description: 'The GPU of each replica: one MIG partition, or whole GPUs. Without it the model runs
-                            on the CPU.'
+                          description: 'The GPU of each replica: one MIG partition, a share, or whole GPUs. Without it the
+                            model runs on the CPU.'
                           properties:
                             profile:
                               maxLength: 32
@@ -1014,23 +1036,42 @@ spec:
                             memory:
                               pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                               x-kubernetes-int-or-string: true
-                              description: The GPU memory needed. The pod gets the smallest MIG partition with that much or,
-                                failing that, a whole GPU.
+                              description: The GPU memory needed. The pod gets the cheapest MIG partition or whole GPU that
+                                has that much.
                             count:
                               maximum: 16
                               minimum: 1
                               type: integer
                               description: A number of whole GPUs. A language model is split over them, and a handler may
                                 use them all.
+                            products:
+                              items:
+                                maxLength: 56
+                                pattern: ^[A-Za-z0-9]([A-Za-z0-9 _.-]*[A-Za-z0-9])?$
+                                type: string
+                              maxItems: 8
+                              minItems: 1
+                              type: array
+                              description: The cards that may be used, the preferred first, as in [L4, T4]. By default any,
+                                the cheapest first.
+                            shared:
+                              type: boolean
+                              description: Whether a time-sliced or MPS share of a card will do. The server then keeps within
+                                its share of the memory.
                           type: object
                           x-kubernetes-validations:
                           - message: 'set exactly one of profile, memory and count: a pod can use only one MIG slice, so if
                               that is not enough, ask for a larger profile or for whole GPUs'
-                            rule: '[has(self.profile), has(self.memory), has(self.count)].exists_one(given, given)'
+                            rule: '[has(self.profile), has(self.memory), has(self.count)].exists_one(given, given) || !has(self.profile)
+                              && !has(self.memory) && !has(self.count) && (has(self.products) || has(self.shared))'
                           - fieldPath: .memory
                             message: must be from 1Mi to 1Ti, with its unit, as in 8Gi
                             rule: '!has(self.memory) || [quantity(string(self.memory))].all(q, !q.isLessThan(quantity(''1Mi''))
                               && !q.isGreaterThan(quantity(''1Ti'')))'
+                          - fieldPath: .shared
+                            message: 'a pod can use only one share, of a whole card; use it with memory, or with count: 1'
+                            rule: '!has(self.shared) || !self.shared || !has(self.profile) && (!has(self.count) || self.count
+                              == 1)'
                       required:
                       - name
                       - percent
@@ -1214,6 +1255,10 @@ spec:
               message: 'a custom server cannot be given adapters; use the bundled server, or server.engine: vllm'
               rule: '!has(self.adapters) || size(self.adapters) == 0 || !has(self.server) || has(self.server.engine) || !(has(self.server.command)
                 || has(self.server.args) || has(self.server.port) || has(self.server.readinessPath))'
+            - fieldPath: .server
+              message: TensorRT cannot be held to a share of the memory; remove gpu.shared, or use another engine
+              rule: '!has(self.gpu) || !has(self.gpu.shared) || !self.gpu.shared || !has(self.server) || !has(self.server.engine)
+                || self.server.engine != ''tensorrt'''
             - fieldPath: .modelPool
               message: a member has no pods of its own; set gpu, pod and cache in the ModelPool, and remove them here
               rule: '!has(self.modelPool) || !has(self.gpu) && !has(self.pod) && !has(self.model.cache)'
@@ -1402,10 +1447,11 @@ spec:
                         offers it.
                       properties:
                         kind:
-                          description: A MIG profile such as 1g.10gb, or `whole` for whole GPUs.
+                          description: A MIG profile such as 1g.10gb, `whole` for whole GPUs, or `shared` for a share of a
+                            card.
                           type: string
                         resource:
-                          description: The name of the extended resource, such as nvidia.com/mig-1g.10gb.
+                          description: The name of the extended resource, such as nvidia.com/mig-1g.10gb, or of the DeviceClass.
                           type: string
                         count:
                           default: 1
@@ -1422,10 +1468,60 @@ spec:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           type: array
+                        nodePreferences:
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                          description: Preferred node affinity terms, which put the cards in order.
+                        products:
+                          items:
+                            type: string
+                          type: array
+                          description: The cards to which the spec limits it.
+                        share:
+                          description: A card that several pods use at once.
+                          properties:
+                            method:
+                              description: How the card is shared.
+                              enum:
+                              - time-slicing
+                              - mps
+                              type: string
+                            memoryMib:
+                              type: integer
+                              description: The pod's part of the memory, within which the server keeps.
+                          required:
+                          - method
+                          type: object
+                        alternatives:
+                          items:
+                            description: One kind of device that a ResourceClaim accepts.
+                            properties:
+                              kind:
+                                description: A MIG profile, or `whole` for whole GPUs.
+                                type: string
+                              product:
+                                type: string
+                                description: The driver's name for the card. Without it, any card will do.
+                              leastMib:
+                                type: integer
+                                description: The memory that the device must have.
+                            required:
+                            - kind
+                            type: object
+                          type: array
+                          description: Under Dynamic Resource Allocation, the devices that its claim asks for. The first that
+                            is free is taken.
                       required:
                       - kind
                       - resource
                       type: object
+                    cards:
+                      items:
+                        type: string
+                      type: array
+                      description: The models of GPU that its pods have, or last had.
                     modelPool:
                       type: string
                       description: The ModelPool that serves it. Its replicas are then the pods of that pool over which its

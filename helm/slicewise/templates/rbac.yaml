@@ -17,6 +17,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch]
   # This role owns the disruption budgets, so that they go when the chart does.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
@@ -41,6 +44,13 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list, watch, create, patch, delete]
+  # GPUs under Dynamic Resource Allocation.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [list, watch]
   # Each revision's template.
   - apiGroups: [apps]
     resources: [controllerrevisions]

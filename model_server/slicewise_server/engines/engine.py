@@ -1,5 +1,6 @@
 """An engine says where and how a model runs: its device, its precision and its runtime."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
@@ -15,6 +16,7 @@ from slicewise_server.engines.gpu.fast_paths import FastPaths
 from slicewise_server.engines.runner import Forward, ForwardRunner
 from slicewise_server.engines.runtimes.runtime import Runtime
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _DTYPES = {Precision.FP32: torch.float32, Precision.FP16: torch.float16, Precision.BF16: torch.bfloat16}
@@ -46,6 +48,8 @@ class Engine:
         if chosen.type == "cuda":
             # These are torch's defaults, which hold until a runner has checked TF32.
             tf32.allow(matmuls=False, convolutions=fast_paths.allows(FastPath.TF32))
+        if name is EngineName.TENSORRT and device.share_bytes():
+            log.warning("TensorRT allocates by itself, and is not held to this pod's share of the GPU's memory")
         if name is not EngineName.TORCH:
             if settings.compile:
                 raise LoadError(f"compile is for the engine torch, not {name}")

@@ -47,7 +47,7 @@ class Footprint(NamedTuple):
 def capacity(settings: PoolSettings, chosen: torch.device) -> Footprint:
     if chosen.type != "cuda":
         return Footprint(host=_host_bytes(settings.memory_bytes))
-    free = int(device.free_bytes(chosen) * _SHARE_OF_DEVICE)
+    free = int(device.free_bytes_on(chosen) * _SHARE_OF_DEVICE)
     return Footprint(min(settings.memory_bytes or free, free), _host_bytes(settings.host_memory_bytes))
 
 

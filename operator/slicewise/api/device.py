@@ -1,25 +1,53 @@
 """Status types for the GPU that a revision requests, and for the size that `gpu.profile: auto` chose."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
 from slicewise.api.schema import Opaque, Struct
 
 
+class GpuShare(Struct):
+    """A card that several pods use at once."""
+
+    method: Literal["time-slicing", "mps"]
+    """How the card is shared."""
+    memory_mib: int | None = None
+    """The pod's part of the memory, within which the server keeps."""
+
+
+class ClaimAlternative(Struct):
+    """One kind of device that a ResourceClaim accepts."""
+
+    kind: str
+    """A MIG profile, or `whole` for whole GPUs."""
+    product: str | None = None
+    """The driver's name for the card. Without it, any card will do."""
+    least_mib: int | None = None
+    """The memory that the device must have."""
+
+
 class Device(Struct):
     """The GPU resource that each pod of a revision requests. It stays fixed while the cluster offers it."""
 
     kind: str
-    """A MIG profile such as 1g.10gb, or `whole` for whole GPUs."""
+    """A MIG profile such as 1g.10gb, `whole` for whole GPUs, or `shared` for a share of a card."""
     resource: str
-    """The name of the extended resource, such as nvidia.com/mig-1g.10gb."""
+    """The name of the extended resource, such as nvidia.com/mig-1g.10gb, or of the DeviceClass."""
     count: int = 1
     """How many units of that resource each pod requests."""
     node_selector: dict[str, str] = Field(default_factory=dict)
     """The node labels that select nodes on which the resource is this kind of GPU."""
     node_requirements: list[Opaque] = Field(default_factory=list)
     """Node affinity expressions, for conditions that a nodeSelector cannot express."""
+    node_preferences: list[Opaque] | None = None
+    """Preferred node affinity terms, which put the cards in order."""
+    products: list[str] | None = None
+    """The cards to which the spec limits it."""
+    share: GpuShare | None = None
+    alternatives: list[ClaimAlternative] | None = None
+    """Under Dynamic Resource Allocation, the devices that its claim asks for. The first that is free is taken."""
 
 
 class Measurement(Struct):

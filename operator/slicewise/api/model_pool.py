@@ -119,6 +119,8 @@ class ModelPoolStatus(Struct):
     """How many of them are ready."""
     members: int = 0
     """How many services have a revision in it."""
+    cards: list[str] | None = None
+    """The models of GPU that its pods have."""
     pods: ModelPoolPods | None = None
     scaling: ModelPoolScalingStatus | None = None
 

@@ -122,6 +122,13 @@ class Spec(Template):
             field="adapters",
         ),
         ValidationRule(
+            "!has(self.gpu) || !has(self.gpu.shared) || !self.gpu.shared || !has(self.server) || "
+            "!has(self.server.engine) || self.server.engine != 'tensorrt'",
+            lambda self: not (self.gpu and self.gpu.shared and self.server and self.server.engine == "tensorrt"),
+            "TensorRT cannot be held to a share of the memory; remove gpu.shared, or use another engine",
+            field="server",
+        ),
+        ValidationRule(
             "!has(self.modelPool) || !has(self.gpu) && !has(self.pod) && !has(self.model.cache)",
             lambda self: not (self.model_pool and (self.gpu or self.pod or self.model.cache)),
             "a member has no pods of its own; set gpu, pod and cache in the ModelPool, and remove them here",

@@ -174,6 +174,8 @@ class Revision(Struct):
     """The fast paths that some of its pods do without."""
     last_restart: Restart | None = None
     device: Device | None = None
+    cards: list[str] | None = None
+    """The models of GPU that its pods have, or last had."""
     model_pool: str | None = None
     """The ModelPool that serves it. Its replicas are then the pods of that pool over which its requests are spread."""
     image: str

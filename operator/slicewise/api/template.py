@@ -5,6 +5,7 @@ No field here has a default in the CRD, so that a default can change without cha
 
 import hashlib
 import json
+import math
 import re
 from typing import Annotated, ClassVar, Literal
 
@@ -20,6 +21,8 @@ DEFAULT_FEATURE_CACHE_SIZE = "256Mi"
 _IS_VLLM = "has(self.engine) && self.engine == 'vllm'"
 _IS_CUSTOM = f"!({_IS_VLLM}) && (has(self.command) || has(self.args) || has(self.port) || has(self.readinessPath))"
 _BUNDLED_ONLY = ("engine", "precision", "compile", "batching", "parallelism")
+
+_Product = Annotated[Text, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9 _.-]*[A-Za-z0-9])?$", max_length=56)]
 
 Task = Literal[
     "text-classification",
@@ -200,19 +203,27 @@ class Server(Struct):
 
 
 class Gpu(Struct):
-    """The GPU of each replica: one MIG partition, or whole GPUs. Without it the model runs on the CPU."""
+    """The GPU of each replica: one MIG partition, a share, or whole GPUs. Without it the model runs on the CPU."""
 
     profile: Annotated[Text, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9.+-]*[A-Za-z0-9])?$", max_length=32)] | None = None
     """A MIG profile such as 1g.10gb, or auto to choose the size that meets the SLO with the least GPU in total."""
     memory: Quantity | None = None
-    """The GPU memory needed. The pod gets the smallest MIG partition with that much or, failing that, a whole GPU."""
+    """The GPU memory needed. The pod gets the cheapest MIG partition or whole GPU that has that much."""
     count: Annotated[Count, Field(ge=1, le=16)] | None = None
     """A number of whole GPUs. A language model is split over them, and a handler may use them all."""
+    products: Annotated[list[_Product], Field(min_length=1, max_length=8)] | None = None
+    """The cards that may be used, the preferred first, as in [L4, T4]. By default any, the cheapest first."""
+    shared: Switch | None = None
+    """Whether a time-sliced or MPS share of a card will do. The server then keeps within its share of the memory."""
 
     rules: ClassVar[tuple[ValidationRule, ...]] = (
         ValidationRule(
-            "[has(self.profile), has(self.memory), has(self.count)].exists_one(given, given)",
-            lambda self: [self.profile, self.memory, self.count].count(None) == 2,
+            "[has(self.profile), has(self.memory), has(self.count)].exists_one(given, given) || "
+            "!has(self.profile) && !has(self.memory) && !has(self.count) && (has(self.products) || has(self.shared))",
+            lambda self: (
+                [self.profile, self.memory, self.count].count(None) == 2
+                or (not (self.profile or self.memory or self.count) and (self.products, self.shared) != (None, None))
+            ),
             "set exactly one of profile, memory and count: a pod can use only one MIG slice, "
             "so if that is not enough, ask for a larger profile or for whole GPUs",
         ),
@@ -223,7 +234,17 @@ class Gpu(Struct):
             "must be from 1Mi to 1Ti, with its unit, as in 8Gi",
             field="memory",
         ),
+        ValidationRule(
+            "!has(self.shared) || !self.shared || !has(self.profile) && (!has(self.count) || self.count == 1)",
+            lambda self: not self.shared or (self.profile is None and self.count in (None, 1)),
+            "a pod can use only one share, of a whole card; use it with memory, or with count: 1",
+            field="shared",
+        ),
     )
+
+    @property
+    def memory_mib(self) -> int:
+        return math.ceil(float(parse_quantity(self.memory or 0)) / 2**20)
 
     @property
     def is_auto(self) -> bool:

@@ -7,7 +7,6 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from slicewise.api.adapter import AdapterStatus
-from slicewise.api.device import Device
 from slicewise.api.experiment import ExperimentStatus
 from slicewise.api.rollout_status import Phase, RolloutStatus
 from slicewise.api.service import InferenceService
@@ -77,7 +76,7 @@ def _revision(revision: Revision) -> Sequence[str]:
         f"{revision.role} {revision.variant or ''}".strip(),
         f"{revision.mirror_percent}% mirrored" if revision.mirror_percent else f"{revision.percent}%",
         f"{revision.ready_replicas}/{revision.replicas}",
-        _device(revision.device),
+        _device(revision),
         revision.model_uri or "",
     )
 
@@ -86,10 +85,12 @@ def _adapter(adapter: AdapterStatus, service: str, ready_pods: int) -> Sequence[
     return f"{service}:{adapter.name}", f"{adapter.ready_replicas}/{ready_pods}", adapter.uri, adapter.message or ""
 
 
-def _device(device: Device | None) -> str:
+def _device(revision: Revision) -> str:
+    device = revision.device
     if device is None:
-        return "none"
-    return device.kind if device.count == 1 else f"{device.count} {device.kind}"
+        return f"pool {revision.model_pool}" if revision.model_pool else "none"
+    size = device.kind if device.count == 1 else f"{device.count} {device.kind}"
+    return f"{size} {' or '.join(revision.cards or ())}".strip()
 
 
 def _rollout(rollout: RolloutStatus) -> Iterator[RenderableType]:

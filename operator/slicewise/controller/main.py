@@ -56,8 +56,19 @@ from slicewise.controller.service.revision_store import RevisionStore
 from slicewise.controller.service.reward_stores import RewardStores
 from slicewise.controller.service.server_states import ServerStatePoller
 from slicewise.controller.settings import OperatorSettings
-from slicewise.kube.client import CONFIG_MAPS, GPU_POOLS, INFERENCE_SERVICES, MODEL_POOLS, NODES, PODS, Kind, Kubernetes
+from slicewise.kube.client import (
+    CONFIG_MAPS,
+    GPU_POOLS,
+    INFERENCE_SERVICES,
+    MODEL_POOLS,
+    NODES,
+    PODS,
+    RESOURCE_SLICES,
+    Kind,
+    Kubernetes,
+)
 from slicewise.kube.lease import Lease
+from slicewise.policy.gpu.devices.inventory import GpuSupply
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +104,7 @@ class Operator:
         self._replays = ReplayReader(pods, self._cache)
         self._payload_logs = PayloadLogPoller(pods, self._cache)
         self._writer = Writer(kubernetes, self._cache, VerdictWebhooks(settings.webhook_folder))
-        self._offers = AvailableGpus()
+        self._offers = AvailableGpus(self._cache)
         self._pools = PoolReconciler(
             self._cache,
             self._writer,
@@ -117,7 +128,7 @@ class Operator:
             payload_logs=self._payload_logs,
             router_refusals=self._router_reconciler.refusals,
         )
-        self._gpu_usage_metrics = GpuUsageCollector(self._cache, self._measurements)
+        self._gpu_usage_metrics = GpuUsageCollector(self._cache, self._measurements, self._offers)
         self._state_metrics = StateCollector(self._cache)
         self._last_tick: float | None = None
         # In a pod this is the same after a restart, so a restarted container need not wait out its own Lease.
@@ -231,8 +242,8 @@ class Operator:
         )
         self._recommenders.learn(self._measurements.load, self._measurements.measured_at)
         await self._watches.poll_routes()
-        self._offers.follow(self._cache.all(NODES), self._pools.resliceable_nodes())
-        self._gpu_usage_metrics.update(self._pools.observer.pools())
+        self._offers.follow(self._gpu_supply())
+        self._gpu_usage_metrics.update()
         self._gpu_pools.add(GPU_POOLS, is_routine=True)
         for key in self._cache.keys(MODEL_POOLS):
             self._model_pools.add(key, is_routine=True)
@@ -242,6 +253,14 @@ class Operator:
             self._services.add(key, is_routine=True)
         self._last_tick = time.monotonic()
         telemetry.LAST_TICK.set_to_current_time()
+
+    def _gpu_supply(self) -> GpuSupply:
+        prices = {
+            node: pool.resource.spec.price_per_hour for pool in self._pools.observer.pools() for node in pool.nodes
+        }
+        return GpuSupply(
+            self._cache.all(NODES), self._pools.resliceable_nodes(), self._cache.all(RESOURCE_SLICES), prices
+        )
 
 
 def _whole_second() -> datetime:

@@ -48,6 +48,7 @@ _SERVICE_COLUMNS = [
     # Stable is the first revision. After a rollback, the spec names a model that does not serve.
     _column("Model", ".status.revisions[0].modelUri", priority=1),
     _column("GPU", ".status.revisions[0].device.kind", priority=1),
+    _column("Card", ".status.revisions[0].cards[0]", priority=1),
     _column("Pool", ".status.revisions[0].modelPool", priority=1),
     _MESSAGE,
 ]

@@ -41,7 +41,8 @@ class Kind(NamedTuple):
 
     @classmethod
     def of(cls, body: Json) -> "Kind":
-        return cls(body["apiVersion"], re.sub("cys$", "cies", body["kind"].lower() + "s"))
+        plural = re.sub("sss$", "sses", re.sub("cys$", "cies", body["kind"].lower() + "s"))
+        return cls(body["apiVersion"], plural)
 
 
 INFERENCE_SERVICES = Kind(names.API_VERSION, names.PLURAL)
@@ -60,6 +61,9 @@ NAMESPACES = Kind("v1", "namespaces")
 NETWORK_POLICIES = Kind("networking.k8s.io/v1", "networkpolicies")
 NODES = Kind("v1", "nodes")
 PODS = Kind("v1", "pods")
+RESOURCE_CLAIMS = Kind("resource.k8s.io/v1", "resourceclaims")
+RESOURCE_CLAIM_TEMPLATES = Kind("resource.k8s.io/v1", "resourceclaimtemplates")
+RESOURCE_SLICES = Kind("resource.k8s.io/v1", "resourceslices")
 RESOURCE_QUOTAS = Kind("v1", "resourcequotas")
 ROLE_BINDINGS = Kind("rbac.authorization.k8s.io/v1", "rolebindings")
 SERVICE_ACCOUNTS = Kind("v1", "serviceaccounts")

@@ -84,6 +84,8 @@ class WorkloadState:
     """Whether one of its servers has said that its task gives embeddings."""
     lacks_adapters: bool = False
     """Whether it is a canary, and one of its ready pods does not serve an adapter that stable serves."""
+    cards: tuple[str, ...] = ()
+    """The models of GPU that its pods have."""
     model_pool: str | None = None
     """The ModelPool whose pods these are."""
 

@@ -10,11 +10,12 @@ from slicewise.api.experiment import Variant
 from slicewise.api.history import PastRevision
 from slicewise.api.service import InferenceService
 from slicewise.api.status import Draining, Revision, Role
-from slicewise.api.template import Template
+from slicewise.api.template import Gpu, Template
 from slicewise.policy import rollout, weights
 from slicewise.policy.autoscaling.decision import differs_much
 from slicewise.policy.autoscaling.shares import apportion, apportion_rounding_up, relative_cost
 from slicewise.policy.autoscaling.signals import Recommendation
+from slicewise.policy.gpu.devices.selection import GpuRequest
 from slicewise.policy.observed import Unknown, Workloads
 from slicewise.policy.pods import defaults, devices
 from slicewise.policy.pods.environment import PodEnvironment
@@ -133,13 +134,22 @@ class RevisionPlanner:
                 template=template.wire(),
                 model_pool=template.model_pool,
             )
-        sizing = status.sizing
-        if not size and self._stable and self._stable.device:
-            size = self._stable.device.kind
+        if template.gpu is None:
+            return revision
+        return devices.with_device(
+            revision, self._gpu_request(template.gpu, size), self.workloads.of(name), self.environment
+        )
+
+    def _gpu_request(self, gpu: Gpu, size: str | None) -> GpuRequest:
+        stable = self._stable
+        sizing = self.service.status.sizing
+        if not size and stable and stable.device:
+            size = stable.device.kind
         elif not size and sizing:
             size = sizing.kind
-        least_mib = sizing.least_memory_mib if sizing and template.gpu and template.gpu.is_auto else 0
-        return devices.with_device(revision, template, self.workloads.of(name), self.environment, size, least_mib)
+        is_as_before = stable is not None and Template.model_validate(stable.template).gpu == gpu
+        former_cards = (stable.cards if stable and is_as_before else None) or ()
+        return GpuRequest(gpu, size, sizing.least_memory_mib if sizing and gpu.is_auto else 0, former_cards)
 
     def _assign(
         self, revision: Revision, role: Role, percent: int, replicas: int, mirror_percent: int | None = None
@@ -159,6 +169,7 @@ class RevisionPlanner:
             "fallbacks": fallbacks.of(revision, workload),
             "last_restart": restarts.latest(revision.last_restart, workload.restart),
             "pin": weights.updated(revision.pin, workload),
+            "cards": list(workload.cards) or revision.cards,
             "ready_replicas": workload.ready,
             "has_served": revision.has_served or workload.ready > 0,
             "weights": sorted({*remembered, *filter(None, workload.weights)}),

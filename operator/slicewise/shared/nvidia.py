@@ -25,7 +25,14 @@ DEPLOY_PREFIX = "nvidia.com/gpu.deploy."
 PAUSED = "paused-for-mig-change"
 
 WHOLE_RESOURCE = "nvidia.com/gpu"
+# The device plugin offers shares under this name if it is told to rename them.
+SHARED_RESOURCE = "nvidia.com/gpu.shared"
+REPLICAS = "nvidia.com/gpu.replicas"
 SLICE_PREFIX = "nvidia.com/mig-"
+
+DRA_DRIVER = "gpu.nvidia.com"
+DRA_WHOLE_CLASS = "gpu.nvidia.com"
+DRA_SLICE_CLASS = "mig.nvidia.com"
 
 
 def slice_resource(profile: str) -> str:

@@ -13,7 +13,7 @@ from slicewise.api.schema import Json, duration
 from slicewise.api.status import PodDefaults, Revision
 from slicewise.api.template import Pod, Resources, Server, Template
 from slicewise.policy.gpu.devices.hardware import WHOLE
-from slicewise.policy.gpu.devices.provider import device_provider
+from slicewise.policy.gpu.devices.provider import provider_of
 from slicewise.policy.pods import requests, spreading
 from slicewise.workloads import adapters, base_pod, pins, security_context, storage
 from slicewise.workloads.engines import engine_for
@@ -115,6 +115,9 @@ def _pod_spec(engine: EngineProfile, config: EngineConfig, pod: Pod) -> Json:
         mounts_of_downloader.append(adapters.MOUNT)
     # The processes of a model on several GPUs talk through /dev/shm, of which a container gets only 64 MiB.
     needs_shared_memory = engine.needs_shared_memory or config.template.gpus > 1
+    # Under MPS the node supplies its own.
+    share = config.revision.device and config.revision.device.share
+    needs_shared_memory &= not (share and share.method == "mps")
     if needs_shared_memory and all(mount.get("mountPath") != "/dev/shm" for mount in mounts):
         volumes.append({"name": "slicewise-shm", "emptyDir": {"medium": "Memory"}})
         mounts.append({"name": "slicewise-shm", "mountPath": "/dev/shm"})
@@ -129,15 +132,17 @@ def _pod_spec(engine: EngineProfile, config: EngineConfig, pod: Pod) -> Json:
 
 def _add_scheduling_rules(spec: Json, config: EngineConfig, siblings: dict[str, str]) -> None:
     device = config.revision.device
-    if config.revision.pod_defaults is not None:
+    # The scheduler weighs spreading above any preference, and the user's order of cards must come first.
+    spreads = not (device and device.products and device.node_preferences)
+    if spreads and config.revision.pod_defaults is not None:
         # Spreading slices evenly over nodes would undo the packing that frees GPUs.
         hosts = [] if device and device.kind != WHOLE else [names.HOST_LABEL]
         spec["topologySpreadConstraints"] = base_pod.spread_constraints(siblings, names.ZONE_LABEL, *hosts)
     # A malformed affinity is left as the user wrote it, so that the API server says what is wrong with it.
     if device:
         with suppress(TypeError, AttributeError):
-            device_provider().attach(spec, device)
-    if config.defaults.anti_affinity:
+            provider_of(device).attach(spec, device, config.revision.name)
+    if spreads and config.defaults.anti_affinity:
         with suppress(TypeError, AttributeError):
             spec.update(spreading.anti_affinity(spec, siblings))
 

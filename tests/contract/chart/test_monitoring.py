@@ -99,7 +99,9 @@ def test_a_tenants_pod_cannot_raise_or_silence_the_alerts_of_others():
     cache = ClusterCache(lambda *_: None)
     rules = scrape_jobs()["slicewise-model"]["metric_relabel_configs"]
     ours = [
-        family.name for each in (StateCollector(cache), GpuUsageCollector(cache, None)) for family in each.collect()
+        family.name
+        for each in (StateCollector(cache), GpuUsageCollector(cache, None, None))
+        for family in each.collect()
     ]
     ours += [rule["record"] for group in GROUPS for rule in group["rules"] if "record" in rule]
     ours += ["slicewise_operator_leader", "DCGM_FI_DEV_XID_ERRORS"]

@@ -9,14 +9,18 @@ from slicewise.api import names
 from slicewise.api.service import Key
 from slicewise.api.status import PodDefaults
 from slicewise.controller.metrics.measurements import Measurements
+from slicewise.controller.metrics.model_pool_pods import ModelPoolPoller
 from slicewise.controller.runtime.available_gpus import AvailableGpus
 from slicewise.controller.runtime.cache import ClusterCache
+from slicewise.controller.runtime.deployments import DeploymentObserver
+from slicewise.controller.runtime.environments import PodEnvironments
 from slicewise.controller.runtime.namespaces import NamespaceReader
 from slicewise.controller.runtime.writer import Writer
 from slicewise.controller.service.apply import PlanApplier
 from slicewise.controller.service.backlogs import BacklogListener
 from slicewise.controller.service.observe import ServiceObserver
 from slicewise.controller.service.observe_adapters import AdapterObserver
+from slicewise.controller.service.observe_members import MemberObserver
 from slicewise.controller.service.observe_workloads import WorkloadObserver
 from slicewise.controller.service.payload_logs import PayloadLogPoller
 from slicewise.controller.service.recommenders import Recommenders
@@ -65,7 +69,7 @@ class ServiceCluster:
         writer = Writer(self, cache)
         pods = AsyncMock()
         measurements = Measurements(None, _SETTINGS.scrape_seconds)
-        gpus = AvailableGpus()
+        gpus = AvailableGpus(cache)
         recommenders = Recommenders()
         servers = ServerStatePoller(pods)
         self.payload_logs = PayloadLogPoller(pods, cache)
@@ -73,7 +77,8 @@ class ServiceCluster:
             settings=_SETTINGS,
             cache=cache,
             pods=pods,
-            workloads=WorkloadObserver(self, cache, servers, measurements, gpus),
+            workloads=WorkloadObserver(DeploymentObserver(self, gpus), cache, servers, measurements),
+            members=MemberObserver(cache, ModelPoolPoller(pods, cache), {}),
             adapters=AdapterObserver(cache, servers, {}),
             measurements=measurements,
             backlogs=BacklogListener(pods, None),
@@ -81,8 +86,7 @@ class ServiceCluster:
             reward_stores=RewardStores(self, pods, cache, _SETTINGS.namespace),
             replays=ReplayReader(pods, cache),
             payload_logs=self.payload_logs,
-            gpus=gpus,
-            namespaces=NamespaceReader(self, cache),
+            environments=PodEnvironments(_SETTINGS.pod_environment, NamespaceReader(self, cache), gpus),
             router_refusals={},
             started=datetime.now(UTC),
         )

@@ -17,6 +17,7 @@ from slicewise.controller.metrics.measurements import MetricsRequest
 from slicewise.controller.metrics.user_queries import UserQueries
 from slicewise.controller.runtime.available_gpus import AvailableGpus
 from slicewise.policy.gpu.devices import problems
+from slicewise.policy.gpu.devices.inventory import GpuSupply
 from slicewise.router.admission.table import RoutingTable
 from slicewise.workloads import gateway, router
 from slicewise.workloads.deployment import DeploymentWorkload
@@ -73,8 +74,8 @@ def test_any_valid_spec_is_planned_built_measured_and_routed(name, first, second
 
 
 def life(name, first, second, nodes, rate):
-    offers = AvailableGpus()
-    offers.follow(nodes, ["whole"])
+    offers = AvailableGpus(None)
+    offers.follow(GpuSupply(nodes, ["whole"]))
     scenario = Scenario(offers.to(Template.model_validate(first).pod), name=name, **first)
     scenario.carry(rate, seconds=15)
     yield scenario

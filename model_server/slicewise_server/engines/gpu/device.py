@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from slicewise_common.limits import GPU_MEMORY_VARIABLE
 from slicewise_server.core.errors import LoadError
 from slicewise_server.core.settings import DeviceKind
 
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 # The first NVIDIA driver that runs each major version of CUDA.
 _FIRST_DRIVERS = {12: 525, 13: 580}
+# CUDA's context and its kernels take about this much of a share, outside any allocator.
+_CUDA_CONTEXT_MIB = 512
 
 
 def select(wanted: DeviceKind) -> torch.device:
@@ -29,6 +32,7 @@ def select(wanted: DeviceKind) -> torch.device:
     if torch.cuda.is_available():
         # torch prefers cuDNN's attention on an H100. It builds a plan for each new shape, and never frees one.
         torch.backends.cuda.enable_cudnn_sdp(False)
+        _keep_within_share()
         return torch.device("cuda")
     driver_cuda = _driver_cuda_version()
     if wanted is DeviceKind.CUDA:
@@ -66,12 +70,27 @@ def _why_no_gpu(driver_cuda: tuple[int, int] | None) -> str:
 def memory(device: torch.device) -> dict[str, int]:
     if device.type != "cuda":
         return {}
-    total = torch.cuda.get_device_properties(device).total_memory
+    total = share_bytes() or torch.cuda.get_device_properties(device).total_memory
     return {"allocated": torch.cuda.memory_allocated(), "reserved": torch.cuda.memory_reserved(), "total": total}
 
 
-def free_bytes(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0]
+def free_bytes_on(device: torch.device) -> int:
+    """On a shared card, most of what is free belongs to the other pods."""
+    free: int = torch.cuda.mem_get_info(device)[0]
+    share = share_bytes()
+    return min(free, max(share - torch.cuda.memory_reserved(device), 0)) if share else free
+
+
+def share_bytes() -> int | None:
+    """Returns what this process may allocate on a card that it shares, or None if it has the device to itself."""
+    share_mib = os.environ.get(GPU_MEMORY_VARIABLE, "")
+    return max(int(share_mib) - _CUDA_CONTEXT_MIB, 1) << 20 if share_mib.isdecimal() else None
+
+
+def _keep_within_share() -> None:
+    """Time-slicing enforces nothing. With this, a batch that is too large fails here, and not in another pod."""
+    if share := share_bytes():
+        torch.cuda.set_per_process_memory_fraction(min(share / torch.cuda.get_device_properties(0).total_memory, 1))
 
 
 def usable_cores() -> int:

@@ -14,6 +14,7 @@ from torch.utils.dlpack import from_dlpack
 
 from slicewise_server.core.errors import LoadError
 from slicewise_server.core.settings import EngineName, Precision
+from slicewise_server.engines.gpu.device import free_bytes_on, share_bytes
 from slicewise_server.engines.runtimes import onnx_files
 from slicewise_server.engines.runtimes.profiles import Profile
 from slicewise_server.engines.runtimes.runtime import Runtime, Session, addressable
@@ -66,8 +67,9 @@ class OnnxRuntime(Runtime):
         names = [str(file.relative_to(graph.parent)) for file in files]
         if files:
             options.add_external_initializers_from_files_in_memory(names, contents, list(map(len, contents)))
+        limit = {"gpu_mem_limit": free_bytes_on(self.device)} if provider == _CUDA and share_bytes() else {}
         with _as_torch_errors():
-            session = onnxruntime.InferenceSession(graph, options, [provider], enable_fallback=False)
+            session = onnxruntime.InferenceSession(graph, options, [provider], [limit], enable_fallback=False)
         if session.get_providers()[0] != provider:
             raise LoadError("onnxruntime cannot use the GPU, as its log above says; refusing to serve on the CPU")
         return BoundSession(session, self.device) if provider == _CUDA else _CpuSession(session)

@@ -7,6 +7,7 @@ import torch
 
 from slicewise_common.cgroup import memory_limit
 from slicewise_server.core.settings import ModelSettings
+from slicewise_server.engines.gpu.device import free_bytes_on
 from slicewise_server.generation.step import BLOCK_TOKENS
 
 # The cache takes this share of the free memory. Activations, CUDA graphs and sampling have the rest.
@@ -35,7 +36,7 @@ def free_memory(device: torch.device) -> float:
     if device.type != "cuda":
         return min(_MAX_CPU_CACHE_BYTES, memory_limit() * _CPU_CACHE_SHARE) / _CACHE_SHARE
     torch.cuda.empty_cache()
-    return torch.cuda.mem_get_info(device)[0]
+    return free_bytes_on(device)
 
 
 def adapter_bytes(device: torch.device, free_bytes: float, cache_bytes: int, ranks: int) -> int:

@@ -10,16 +10,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from slicewise.api import names
 from slicewise.api.service import Key
 from slicewise.controller.metrics.measurements import Measurements
+from slicewise.controller.runtime.available_gpus import AvailableGpus
 from slicewise.controller.runtime.cache import ClusterCache
 from slicewise.kube.client import INFERENCE_SERVICES, MODEL_POOLS, NODES, PODS
 from slicewise.policy.autoscaling.signals import ServiceLoad
 from slicewise.policy.gpu.devices import nodes
 from slicewise.policy.gpu.devices.accounting import GpuAccount, GpuReplica, PodGpuUsage, accounts
 from slicewise.policy.gpu.devices.hardware import share_of
-from slicewise.policy.gpu.mig import cluster_state
-from slicewise.policy.gpu.mig.pools import ResolvedPool
 from slicewise.shared import metrics
-from slicewise.shared.pods import has_ended
 
 _LABELS = [metrics.NAMESPACE, metrics.MODEL]
 # A ModelPool is billed as a whole, under a name that no service can have.
@@ -40,14 +38,15 @@ _COUNTERS: Sequence[tuple[str, str, Callable[[GpuAccount], float | None]]] = (
 
 
 class GpuUsageCollector:
-    def __init__(self, cache: ClusterCache, measurements: Measurements) -> None:
+    def __init__(self, cache: ClusterCache, measurements: Measurements, gpus: AvailableGpus) -> None:
+        self._gpus = gpus
         self._cache = cache
         self._measurements = measurements
         self._accounts: dict[Key, GpuAccount] = {}
         self._totals: dict[Key, dict[str, float]] = {}
         self._updated = monotonic()
 
-    def update(self, pools: Sequence[ResolvedPool]) -> None:
+    def update(self) -> None:
         services = set(self._cache.keys(INFERENCE_SERVICES))
         pool_keys = {Key(namespace, _POOL_PREFIX + name) for namespace, name in self._cache.keys(MODEL_POOLS)}
         self._add_to_totals(services | pool_keys)
@@ -59,7 +58,7 @@ class GpuUsageCollector:
         ]
         loads = {key: self._measurements.load(key) for key in services}
         rates = {key: load.request_rate for key, load in loads.items() if isinstance(load, ServiceLoad)}
-        self._accounts = accounts(self._replicas(pools), usages, telemetry.watts, rates)
+        self._accounts = accounts(self._replicas(), usages, telemetry.watts, rates)
 
     def _add_to_totals(self, services: set[Key]) -> None:
         """Counts the time since the last update at that update's rates, and forgets deleted services."""
@@ -88,23 +87,14 @@ class GpuUsageCollector:
                     counter.add_metric(key, totals[name])
             yield counter
 
-    def _replicas(self, pools: Sequence[ResolvedPool]) -> Iterator[GpuReplica]:
-        prices = {name: pool.resource.spec.price_per_hour for pool in pools for name in pool.nodes}
+    def _replicas(self) -> Iterator[GpuReplica]:
         for pod in self._cache.all(PODS):
-            node = pod["spec"]["nodeName"]
-            asked = cluster_state.request(pod)
-            if node and asked and not has_ended(pod):
+            if held := self._gpus.held_by(pod):
                 key = Key.of(pod)
-                resource, count = asked
-                body = self._cache.node_of(pod)
-                share = self._share(node, nodes.kind_of(resource, body)) * count
-                sharers = nodes.sharers(body, resource) if body else 1
                 labels = pod["metadata"]["labels"]
-                service = Key(
-                    key.namespace,
-                    labels.get(names.SERVICE_LABEL) or _POOL_PREFIX + labels.get(names.MODEL_POOL_LABEL, ""),
-                )
-                yield GpuReplica(key, service, share / sharers, prices.get(node))
+                owner = labels.get(names.SERVICE_LABEL) or _POOL_PREFIX + labels.get(names.MODEL_POOL_LABEL, "")
+                price = self._gpus.supply.prices.get(pod["spec"]["nodeName"])
+                yield GpuReplica(key, Key(key.namespace, owner), held.gpus, price)
 
     def _share(self, node: str, kind: str) -> float:
         body = self._cache.get(NODES, Key("", node))

@@ -58,10 +58,9 @@ class ModelPoolReconciler:
         budgets = Budgets(self.cache, self.writer)
         pods = self.cache.concerning(PODS, ModelPoolScope(pool.key))
         surge = min(sum(map(budgets.needs_stand_in, pods)), status.scaling.replicas)
+        wanted = model_pool.deployment(pool, status.pods, status.scaling.replicas + surge)
         try:
-            applied = await self.writer.ensure(
-                model_pool.deployment(pool, status.pods, status.scaling.replicas + surge)
-            )
+            applied = await self.writer.ensure_workload(wanted, status.pods.device)
         except ApiError as error:
             return refusal(error, "its Deployment")
         await budgets.keep(applied, pods, now)

@@ -21,9 +21,10 @@ from slicewise.kube.client import INFERENCE_SERVICES, NODES, PODS, Kind
 from slicewise.kube.informer import without_managed_fields
 from slicewise.policy.pods import availability
 from slicewise.policy.pods.quotas import NamespaceRules
+from slicewise.shared import nvidia
 from slicewise.shared.pods import condition, internal_port, is_for_storage, is_serving, pod_url
 
-CLUSTER_SCOPED = (NODES, client.GPU_POOLS)
+CLUSTER_SCOPED = (NODES, client.GPU_POOLS, client.RESOURCE_SLICES)
 # A deletion is remembered for much longer than the reply to an earlier write, or a page of a listing, can take.
 _DELETION_MEMORY_SECONDS = 300
 _MAX_DELETIONS = 100_000
@@ -157,6 +158,8 @@ def _is_storage_workload(kind: Kind, body: Json) -> bool:
 
 def _slim(kind: Kind, body: Json) -> Json:
     """Returns only the parts that the operator reads, since pods and nodes are many and large."""
+    if kind == client.RESOURCE_SLICES and body["spec"]["driver"] != nvidia.DRA_DRIVER:
+        return without_managed_fields(body | {"spec": {}})
     if kind not in (PODS, NODES):
         return body if apply.reclaimed_fields(body) else without_managed_fields(body)
     status = body.get("status", {})
@@ -166,7 +169,11 @@ def _slim(kind: Kind, body: Json) -> Json:
         status = {"allocatable": status.get("allocatable", {}), "conditions": [ready]}
     else:
         containers = [{"resources": each.get("resources", {})} for each in spec.get("containers", ())]
-        spec = {"nodeName": spec.get("nodeName"), "containers": containers}
+        spec = {
+            "nodeName": spec.get("nodeName"),
+            "containers": containers,
+            "resourceClaims": spec.get("resourceClaims"),
+        }
     return without_managed_fields({"metadata": body["metadata"], "spec": spec, "status": status})
 
 

@@ -31,7 +31,9 @@ class DeploymentObserver:
 
     async def examine(self, deployment: Json, pods: Sequence[Json], now: datetime) -> WorkloadState:
         warnings = await self._warnings([pod for pod in pods if diagnosis.is_stuck(pod, now)])
-        return diagnosis.examine(deployment, pods, warnings, now, await self._kill_events(pods))
+        state = diagnosis.examine(deployment, pods, warnings, now, await self._kill_events(pods))
+        cards = {held.card for held in map(self.gpus.held_by, pods) if held and held.card}
+        return replace(state, cards=tuple(sorted(cards)))
 
     def with_gpu_cause(self, state: WorkloadState, revision: Revision) -> WorkloadState:
         """The scheduler only says "insufficient". If no node has such a GPU at all, the problem says that instead."""

@@ -15,4 +15,7 @@ class PodEnvironments:
     gpus: AvailableGpus
 
     async def of(self, namespace: str, pod: Pod | None) -> PodEnvironment:
-        return replace(self.installation, namespace=await self.namespaces.rules(namespace), offers=self.gpus.to(pod))
+        rules = await self.namespaces.rules(namespace)
+        # Whoever may write a service must not gain the host's IPC namespace by that.
+        offers = [each for each in self.gpus.to(pod) if rules.is_privileged or not each.needs_host_ipc]
+        return replace(self.installation, namespace=rules, offers=offers)

@@ -34,9 +34,12 @@ WATCHED = {
     client.NETWORK_POLICIES: "",
     client.LIMIT_RANGES: "",
     client.RESOURCE_QUOTAS: "",
+    client.RESOURCE_SLICES: "",
+    client.RESOURCE_CLAIMS: names.MANAGED,
+    client.RESOURCE_CLAIM_TEMPLATES: names.MANAGED,
 }
 # A cluster may lack these kinds, and may gain them while the operator runs.
-_OPTIONAL = (client.MODEL_POOLS,)
+_OPTIONAL = (client.MODEL_POOLS, client.RESOURCE_SLICES, client.RESOURCE_CLAIMS, client.RESOURCE_CLAIM_TEMPLATES)
 # While no HTTPRoute is known, a listing can only find one that an earlier listing failed to, so it may be rare.
 _IDLE_ROUTE_POLL_SECONDS = 120
 

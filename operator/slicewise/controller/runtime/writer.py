@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from slicewise.api import names
+from slicewise.api.device import Device
 from slicewise.api.model_pool import ModelPool, ModelPoolStatus
 from slicewise.api.pool import GpuPool, PoolStatus
 from slicewise.api.schema import Json
@@ -15,6 +16,7 @@ from slicewise.controller.runtime.cache import ClusterCache
 from slicewise.controller.runtime.webhook import VerdictWebhooks
 from slicewise.kube import apply
 from slicewise.kube.client import GPU_POOLS, MODEL_POOLS, NODES, PODS, ApiError, Kind, Kubernetes
+from slicewise.policy.gpu.devices.provider import provider_of
 from slicewise.policy.observed import Problem, Severity
 from slicewise.policy.status import events
 
@@ -43,6 +45,13 @@ class Writer:
         kind = Kind.of(manifest)
         applied = await apply.apply_if_changed(self.kubernetes, manifest, self.cache.get(kind, Key.of(manifest)))
         self.cache.put(kind, applied)
+        return applied
+
+    async def ensure_workload(self, manifest: Json, device: Device | None) -> Json:
+        """Also applies what its pods need to get that device."""
+        applied = await self.ensure(manifest)
+        for companion in provider_of(device).companions(device, manifest | applied) if device else ():
+            await self.ensure(companion)
         return applied
 
     async def delete(self, kind: Kind, key: Key) -> None:

@@ -153,7 +153,7 @@ class PlanApplier:
         if live and 0 < kind.replicas(wanted) < kind.replicas(live):
             await self._set_deletion_costs(service.key, pods)
         try:
-            applied = await self.writer.ensure(wanted)
+            applied = await self.writer.ensure_workload(wanted, revision.device)
         except ApiError as error:
             problem = refusal(error, "its Deployment")
             await budgets.lift(key)

@@ -13,7 +13,7 @@ from slicewise.controller.runtime.deployments import DeploymentObserver
 from slicewise.controller.service.apply import ApplyResult
 from slicewise.controller.service.server_states import ServerStatePoller
 from slicewise.kube.client import DEPLOYMENTS, PODS
-from slicewise.policy.gpu.mig import cluster_state
+from slicewise.policy.gpu.devices import holdings
 from slicewise.policy.observed import Problem, Workloads, WorkloadState
 from slicewise.policy.pods import storage_access
 from slicewise.policy.status import diagnosis, restarts
@@ -61,7 +61,7 @@ class WorkloadObserver:
         if previous is None:
             return False
         waiting = [pod for pod in self.cache.all(PODS) if is_unschedulable(pod) and not is_terminating(pod)]
-        return any(bool(cluster_state.requests(pod)) == (previous.device is not None) for pod in waiting)
+        return any(holdings.asks_for_gpu(pod) == (previous.device is not None) for pod in waiting)
 
     async def _states(self, scope: Scope, now: datetime) -> dict[str, WorkloadState]:
         pods = self.cache.concerning(PODS, scope)

@@ -1,4 +1,4 @@
-"""Describes the local cluster's nodes: one with CPUs only, and two with simulated H100s."""
+"""Describes the local cluster's nodes: one with CPUs only, and five with simulated GPUs."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -9,10 +9,12 @@ from slicewise.api import names
 from slicewise.api.schema import Json
 from slicewise.local.agent.nvidia.manager import COMPONENTS
 from slicewise.local.host.network import Network
-from slicewise.policy.gpu.devices.hardware import FAMILIES, UNCUT, WHOLE, Layout
+from slicewise.policy.gpu.devices.hardware import FAMILIES, UNCUT, WHOLE, Family, Layout
 from slicewise.shared import nvidia
 
 FAMILY = next(family for family in FAMILIES if family.name == "H100-80GB")
+_L4 = Family("L4", ("NVIDIA-L4",), memory_mib=23034, compute=1, memory=1, profiles={})
+_T4 = Family("T4", ("Tesla-T4",), memory_mib=15360, compute=1, memory=1, profiles={})
 
 
 @dataclass(frozen=True)
@@ -21,24 +23,23 @@ class SimulatedNode:
     zone: str
     gpus: tuple[Layout, ...] = ()
     config: str = nvidia.ALL_DISABLED
+    family: Family = FAMILY
+    sharers: int = 1
+    """How many pods get each card, by time-slicing."""
+    uses_dra: bool = False
+    """Whether NVIDIA's DRA driver offers its GPUs. It then has no device plugin, feature discovery or MIG Manager."""
+
+    @property
+    def has_mig_manager(self) -> bool:
+        return bool(self.gpus and self.family.profiles) and not self.uses_dra
 
     def manifest(self) -> Json:
         labels = {names.HOST_LABEL: self.name, "kubernetes.io/os": "linux", names.ZONE_LABEL: self.zone}
         metadata: Json = {"name": self.name, "labels": labels}
         if not self.gpus:
             return {"apiVersion": "v1", "kind": "Node", "metadata": metadata}
-        labels |= dict.fromkeys(COMPONENTS, "true") | {
-            f"{names.GROUP}/simulated": "true",
-            "nvidia.com/gpu.present": "true",
-            "nvidia.com/mig.capable": "true",
-            nvidia.PRODUCT: FAMILY.products[0],
-            nvidia.COUNT: str(len(self.gpus)),
-            nvidia.MEMORY: str(FAMILY.memory_mib),
-            nvidia.DRIVER: "580.105.08",
-            nvidia.STRATEGY: "mixed",
-            nvidia.CONFIG: self.config,
-            nvidia.CONFIG_STATE: "success",
-        }
+        labels |= {f"{names.GROUP}/simulated": "true", "nvidia.com/gpu.present": "true"}
+        labels |= {} if self.uses_dra else self._discovered_labels()
         if self.config != nvidia.ALL_DISABLED:  # As if it had been handed over, so that a pool may change it.
             metadata["annotations"] = {
                 names.CONFIG_ANNOTATION: self.config,
@@ -47,11 +48,29 @@ class SimulatedNode:
         taints = [{"key": nvidia.WHOLE_RESOURCE, "value": "present", "effect": "NoSchedule"}]
         return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"taints": taints}}
 
+    def _discovered_labels(self) -> dict[str, str]:
+        labels = {
+            "nvidia.com/mig.capable": str(self.has_mig_manager).lower(),
+            nvidia.PRODUCT: self.family.products[0] + nvidia.SHARED_SUFFIX * (self.sharers > 1),
+            nvidia.COUNT: str(len(self.gpus)),
+            nvidia.MEMORY: str(self.family.memory_mib),
+            nvidia.DRIVER: "580.105.08",
+            nvidia.STRATEGY: "mixed",
+        }
+        if self.sharers > 1:
+            labels |= {nvidia.SHARING: "time-slicing", nvidia.REPLICAS: str(self.sharers)}
+        if self.has_mig_manager:
+            labels |= dict.fromkeys(COMPONENTS, "true") | {nvidia.CONFIG: self.config, nvidia.CONFIG_STATE: "success"}
+        return labels
+
 
 FLEET = (
     SimulatedNode("cpu-1", "local-a"),
     SimulatedNode("h100-1", "local-a", (("1g.10gb",) * 7, ("3g.40gb", "2g.20gb", "2g.20gb")), "local-mixed"),
     SimulatedNode("h100-2", "local-b", (UNCUT, UNCUT)),
+    SimulatedNode("l4-1", "local-a", (UNCUT,), family=_L4),
+    SimulatedNode("t4-1", "local-b", (UNCUT,), family=_T4, sharers=4),
+    SimulatedNode("dra-1", "local-b", (("3g.40gb", "2g.20gb", "1g.10gb"), UNCUT), uses_dra=True),
 )
 
 

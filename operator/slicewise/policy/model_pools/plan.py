@@ -42,6 +42,7 @@ def next_status(pool: ModelPool, facts: ModelPoolFacts, now: datetime) -> ModelP
         replicas=workload.pods,
         ready_replicas=workload.ready,
         members=facts.members,
+        cards=list(workload.cards) or None,
         pods=chosen,
         scaling=decided,
     )

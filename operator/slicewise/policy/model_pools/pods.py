@@ -8,6 +8,7 @@ from kubernetes.utils.quantity import parse_quantity
 from slicewise.api.model_pool import ModelPool, ModelPoolPods, ModelPoolSpec
 from slicewise.api.status import PodDefaults, Revision, Role
 from slicewise.api.template import Model, Template
+from slicewise.policy.gpu.devices.selection import GpuRequest
 from slicewise.policy.observed import WorkloadState
 from slicewise.policy.pods import defaults, devices
 from slicewise.policy.pods.environment import PodEnvironment
@@ -49,7 +50,9 @@ def choose(pool: ModelPool, workload: WorkloadState, environment: PodEnvironment
         pods = ModelPoolPods(
             subject=subject, image=image, tracing_endpoint=environment.tracing_endpoint, pod_defaults=pod_defaults
         )
-    revision = devices.with_device(as_revision(pool, pods), template, workload, environment)
+    revision = as_revision(pool, pods)
+    if template.gpu:
+        revision = devices.with_device(revision, GpuRequest(template.gpu), workload, environment)
     pod_defaults = defaults.repaired(revision, workload, environment).pod_defaults or PodDefaults()
     if "memory" not in (pod_defaults.requests or {}):
         for_members = pool.spec.host_memory if pool.spec.gpu else pool.spec.memory

@@ -9,7 +9,7 @@ from decimal import Decimal
 from slicewise.api.device import Device
 from slicewise.api.status import GpuSize, PodDefaults, Revision, SidecarDefaults, UserSource
 from slicewise.api.template import Pod, Resources, Template
-from slicewise.policy.gpu.devices.provider import device_provider
+from slicewise.policy.gpu.devices import provider
 from slicewise.policy.observed import WorkloadState
 from slicewise.policy.pods import requests
 from slicewise.policy.pods.environment import PodEnvironment
@@ -64,7 +64,7 @@ def on_device(defaults: PodDefaults, template: Template, device: Device, environ
 
 def _gpu_size(device: Device, environment: PodEnvironment) -> GpuSize:
     """If one of the GPUs does not state its memory, nothing is known of the smallest or the largest."""
-    candidates = device_provider().matching(device, environment.offers)
+    candidates = provider.matching(device, environment.offers)
     memories = [each.usable_mib for each in candidates if each.usable_mib]
     sharers = max((each.sharers for each in candidates), default=1)
     if not memories or len(memories) < len(candidates):

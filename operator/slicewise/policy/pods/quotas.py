@@ -59,6 +59,8 @@ class NamespaceRules:
     limit_ranges: Sequence[Json] = ()
     assigns_ids: bool = False
     """Whether it gives pods their user and volume group, as on OpenShift."""
+    is_privileged: bool = False
+    """Whether an administrator has labelled it with the Pod Security level `privileged`."""
 
     def fit(self, written: Resources, needs: Needs, priority_class: str | None = None) -> Resources | None:
         """Returns the amounts to put in place of the defaults, or None if the defaults will do."""

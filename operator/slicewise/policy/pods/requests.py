@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from slicewise.api.device import Device
 from slicewise.api.template import Model
+from slicewise.policy.gpu.devices import provider
 from slicewise.policy.gpu.devices.inventory import AvailableDevice
-from slicewise.policy.gpu.devices.provider import device_provider
 
 # These let a small model on the CPU start, and are low enough for a default node to take many.
 DEFAULTS = {"cpu": "250m", "memory": "1Gi"}
@@ -20,7 +20,7 @@ _MAX_DISK_SHARE = 0.5
 
 def for_gpu_pod(model: Model, device: Device, available: Sequence[AvailableDevice]) -> dict[str, str]:
     """Every node that has the device keeps room for as many such pods as it has devices."""
-    candidates = device_provider().matching(device, available)
+    candidates = provider.matching(device, available)
     cores = min([_CORES_PER_GPU, *(each.cores * _MAX_CORE_SHARE for each in candidates if each.cores)])
     requests = {"cpu": f"{int(cores * device.count * 1000)}m"}
     disk_mib = _disk_mib(candidates)

@@ -76,4 +76,6 @@ def _devices_per_replica(holder: Revision, borrower: Revision) -> tuple[int, int
     ):
         return None
     is_alike = (holder.device.kind, holder.device.resource) == (borrower.device.kind, borrower.device.resource)
+    is_alike &= borrower.device.products in (None, holder.device.products)
+    is_alike &= holder.device.node_selector == borrower.device.node_selector
     return (holder.device.count, borrower.device.count) if is_alike else None

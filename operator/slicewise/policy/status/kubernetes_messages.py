@@ -26,7 +26,7 @@ def is_claim_unbound(cause: str) -> bool:
 
 
 def lacks_free_gpu(cause: str) -> bool:
-    return "Insufficient nvidia.com/" in cause
+    return "Insufficient nvidia.com/" in cause or "cannot allocate all claims" in cause
 
 
 def refuses_image_user(waiting_message: str) -> bool:

@@ -5,6 +5,7 @@ from slicewise.api.schema import Json
 from slicewise.api.template import DEFAULT_FEATURE_CACHE_SIZE, Batching
 from slicewise.workloads import base_pod, pins, storage
 from slicewise.workloads.engines.profile import EngineConfig, EngineProfile
+from slicewise_common.limits import GPU_MEMORY_VARIABLE
 
 
 def _container(config: EngineConfig) -> Json:
@@ -41,7 +42,9 @@ def _container(config: EngineConfig) -> Json:
 def _environment(config: EngineConfig) -> dict[str, str]:
     # The router decides which requests are traced, so the server starts no trace of its own.
     tracing = base_pod.tracing_environment(config.revision.tracing_endpoint, ratio=0)
-    return tracing | (pins.ENVIRONMENT if config.revision.pin else {})
+    share = config.revision.device and config.revision.device.share
+    memory = {GPU_MEMORY_VARIABLE: str(share.memory_mib)} if share and share.memory_mib else {}
+    return tracing | memory | (pins.ENVIRONMENT if config.revision.pin else {})
 
 
 PROFILE = EngineProfile(

@@ -11,8 +11,10 @@ import pytest
 from slicewise.api import names
 from slicewise.api.service import Key
 from slicewise.controller import resync
+from slicewise.controller.metrics.model_pool_pods import ModelPoolPoller
 from slicewise.controller.resync import RESYNC_PERIOD, ResyncSchedule
 from slicewise.controller.runtime.cache import ClusterCache
+from slicewise.controller.service.observe_members import MemberObserver
 from slicewise.controller.service.recommenders import Recommenders
 from slicewise.kube.client import INFERENCE_SERVICES, PODS
 from slicewise.policy.autoscaling.signals import ScalingSignals, ServiceLoad
@@ -37,6 +39,7 @@ class Ticker:
         self.cache = ClusterCache(lambda *_: None)
         self.recommenders = Recommenders()
         self.schedule = ResyncSchedule(
+            members=MemberObserver(self.cache, ModelPoolPoller(None, self.cache), {}),
             cache=self.cache,
             pods=SimpleNamespace(has_keys=self._has_keys, certificates=None),
             measurements=SimpleNamespace(load=lambda _: self.load),

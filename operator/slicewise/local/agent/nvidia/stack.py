@@ -17,11 +17,12 @@ from slicewise.kube.client import CONFIG_MAPS, NODES, PODS, ApiError, Kubernetes
 from slicewise.kube.informer import Informer, MemoryStore
 from slicewise.local import chart
 from slicewise.local.agent import nodes
-from slicewise.local.agent.nvidia import exporter
+from slicewise.local.agent.nvidia import dra_driver, exporter
 from slicewise.local.agent.nvidia.cards import SimulatedGpus, Slot
 from slicewise.local.agent.nvidia.exporter import GpuProcess
 from slicewise.local.agent.nvidia.manager import FAULT_PREFIX, SimulatedMigManager
 from slicewise.local.host.network import Network
+from slicewise.policy.gpu.devices.hardware import counts_of
 from slicewise.policy.gpu.devices.nodes import annotations, kind_of, labels
 from slicewise.policy.gpu.mig import cluster_state, mig_config
 from slicewise.policy.gpu.mig.eviction import MIRROR
@@ -59,8 +60,14 @@ class SimulatedGpuOperator:
                 SimulatedGpus(nodes.FAMILY, list(node.gpus)), node.config, self._file, monotonic()
             )
             for node in nodes.FLEET
-            if node.gpus
+            if node.has_mig_manager
         }
+        self._unmanaged = {
+            node.name: SimulatedGpus(node.family, [layout * node.sharers for layout in node.gpus])
+            for node in nodes.FLEET
+            if node.gpus and not (node.has_mig_manager or node.uses_dra)
+        }
+        self._cards = self._unmanaged | {name: manager.cards for name, manager in self._managers.items()}
         self._nodes = MemoryStore()
         self._config_maps = MemoryStore()
         self._nudges: dict[str, object] = {}
@@ -69,17 +76,19 @@ class SimulatedGpuOperator:
 
     def admit(self, pod: Json) -> list[Slot] | None:
         """Gives a pod its GPUs. Returns None if the node does not have them free."""
+        if pod["spec"].get("resourceClaims"):  # The scheduler has already allocated its claim.
+            return [Slot(0, 0, "claimed")]
         request = cluster_state.request(pod)
         if request is None:
             return []
         resource, count = request
-        manager = self._managers.get(pod["spec"]["nodeName"])
-        granted = manager.cards.grant(pod["metadata"]["uid"], kind_of(resource, None), count) if manager else []
+        cards = self._cards.get(pod["spec"]["nodeName"])
+        granted = cards.grant(pod["metadata"]["uid"], kind_of(resource, None), count) if cards else []
         return granted or None
 
     def release(self, uid: str) -> None:
-        for manager in self._managers.values():
-            manager.cards.release(uid)
+        for cards in self._cards.values():
+            cards.release(uid)
 
     def notice(self, pod: Json) -> None:
         """Refreshes MIG Manager's config when a mirror pod's annotations change, as a kubelet would."""
@@ -87,7 +96,8 @@ class SimulatedGpuOperator:
         pod_annotations = pod["metadata"]["annotations"]
         if self._nudges.setdefault(name, pod_annotations) != pod_annotations:
             self._nudges[name] = pod_annotations
-            self._managers[pod["spec"]["nodeName"]].nudge(monotonic())
+            if manager := self._managers.get(pod["spec"]["nodeName"]):
+                manager.nudge(monotonic())
 
     async def run(self) -> None:
         await self._install()
@@ -104,8 +114,15 @@ class SimulatedGpuOperator:
         await create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": privileged}})
         for node in nodes.FLEET:
             await create(node.manifest())
+        for body in (
+            *dra_driver.device_classes(),
+            *(dra_driver.resource_slice(each) for each in nodes.FLEET if each.uses_dra),
+        ):
+            await create(body)
         for name in self._managers:
             await self._create_mirror_pod(name, nvidia.MANAGER_PODS.removeprefix("app="))
+        # DCGM cannot tell the pods on a time-sliced card apart.
+        for name in (node.name for node in nodes.FLEET if node.name in self._cards and node.sharers == 1):
             address = await self._create_mirror_pod(name, "nvidia-dcgm-exporter")
             runner = web.ServerRunner(web.Server(partial(self._export, name), access_log=None))
             await runner.setup()
@@ -131,11 +148,11 @@ class SimulatedGpuOperator:
         return next((each for each in self._nodes.objects.values() if each["metadata"]["name"] == node), None)
 
     async def _export(self, node: str, _: web.BaseRequest) -> web.Response:
-        manager = self._managers[node]
+        manager = self._managers.get(node)
         body = self._body(node)
-        if manager.is_paused or body is None or not self.power[node].is_set():
+        if (manager and manager.is_paused) or body is None or not self.power[node].is_set():
             return web.Response(status=503)
-        return web.Response(text="".join(exporter.series(node, manager.cards, self._users(), annotations(body))))
+        return web.Response(text="".join(exporter.series(node, self._cards[node], self._users(), annotations(body))))
 
     def _has_power(self, node: str) -> bool:
         body = self._body(node)
@@ -152,6 +169,8 @@ class SimulatedGpuOperator:
 
     async def _run_node(self, node: nodes.SimulatedNode) -> None:
         manager = self._managers.get(node.name)
+        cards = self._unmanaged.get(node.name)
+        always_offered = counts_of(cards.layouts if cards else ())
         since = nodes.now()
         path = NODES.path(name=node.name)
         unsent: dict[str, str | None] = {}
@@ -168,7 +187,7 @@ class SimulatedGpuOperator:
                 stored = [each for each in self._config_maps.objects.values() if Key.of(each) == self._key]
                 file = stored[0].get("data", {}).get(nvidia.CONFIG_KEY, "") if stored else self._file
                 unsent |= manager.step(labels(body), annotations(body), file, monotonic())
-            offered = manager.offered() if manager else {}
+            offered = manager.offered() if manager else always_offered
             known |= offered.keys()
             with suppress(ApiError):
                 if offered and offered != reported:

@@ -4,65 +4,105 @@ The resource nvidia.com/gpu means a whole GPU on one node, a slice on another an
 request therefore carries node requirements that keep the pod from getting less than it asked for.
 """
 
-import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-from kubernetes.utils.quantity import parse_quantity
-
-from slicewise.api.device import Device
+from slicewise.api.device import Device, GpuShare
 from slicewise.api.schema import Json
-from slicewise.api.template import Gpu
 from slicewise.policy import scheduling
+from slicewise.policy.gpu.devices import cards
 from slicewise.policy.gpu.devices.discovery import CARD_LABELS, asks_for_shares, available_devices, label_note
-from slicewise.policy.gpu.devices.hardware import GKE_MEMORY_MIB, WHOLE
-from slicewise.policy.gpu.devices.inventory import AvailableDevice, sizes
+from slicewise.policy.gpu.devices.hardware import GKE_MEMORY_MIB, SHARED, WHOLE
+from slicewise.policy.gpu.devices.inventory import AvailableDevice, GpuSupply
 from slicewise.policy.gpu.devices.placement import placement
+from slicewise.policy.gpu.devices.selection import GpuRequest, node_preferences, ranked
 from slicewise.policy.scheduling import label_absent, label_requirement
 from slicewise.shared import nvidia
 
 
 class DevicePlugin:
-    def discover(self, pod: Json, nodes: Iterable[Json], resliceable: Collection[str] = ()) -> list[AvailableDevice]:
-        try:
-            spec = placement(pod, None)
-            eligible = [node for node in nodes if scheduling.selects(spec, node)]
-        except (TypeError, KeyError, AttributeError):  # The API server will say what is wrong with the user's rules.
-            eligible = []
-        return available_devices(eligible, resliceable, may_share=asks_for_shares(pod))
+    def discover(self, pod: Json, supply: GpuSupply) -> list[AvailableDevice]:
+        return available_devices(supply.nodes, supply.resliceable, supply.prices, selects_shares=asks_for_shares(pod))
 
-    def device_for(
-        self, gpu: Gpu, available: Sequence[AvailableDevice], chosen: str | None = None, least_mib: int = 0
-    ) -> Device:
-        kind = chosen if gpu.is_auto else gpu.profile and nvidia.profile_named(gpu.profile)
-        if gpu.memory:
-            least_mib = math.ceil(float(parse_quantity(gpu.memory)) / 2**20)
-            kind = next((size.kind for size in sizes(available) if size.usable_mib >= least_mib), None)
-        elif not any(each.kind == WHOLE and each.usable_mib for each in available):
-            least_mib = 0
-        is_whole = kind is None or kind == WHOLE
-        device = _whole_gpus(gpu.count or 1, least_mib, available) if is_whole else _slice(str(kind), available)
-        if label_note(nvidia.SHARING) not in available:
-            return device
-        unshared = [
-            label_requirement(f"{device.resource}.sharing-strategy", "NotIn", nvidia.SHARING_STRATEGIES),
-            label_absent(nvidia.GKE_SHARING),
-        ]
-        return device.model_copy(update={"node_requirements": [*device.node_requirements, *unshared]})
+    def device_for(self, request: GpuRequest, available: Sequence[AvailableDevice]) -> Device:
+        fitting = ranked(request, available)
+        kind = fitting[0].kind if fitting else request.kind or WHOLE
+        if kind == SHARED:
+            return _share(fitting[0])
+        if kind == WHOLE:
+            states_memory = request.gpu.memory or any(each.kind == WHOLE and each.usable_mib for each in available)
+            device = _whole_gpus(request.count, request.least_mib if states_memory else 0, available)
+        else:
+            device = _slice(kind, request.allowed(available))
+        requirements = [*device.node_requirements, *_product_requirements(request.gpu.products, device, available)]
+        if label_note(nvidia.SHARING) in available:
+            strategy = f"{device.resource}.sharing-strategy"
+            requirements += [
+                label_requirement(strategy, "NotIn", nvidia.SHARING_STRATEGIES),
+                label_absent(nvidia.GKE_SHARING),
+            ]
+        chosen = {
+            "node_requirements": requirements,
+            "node_preferences": node_preferences([each for each in fitting if each.kind == kind]),
+            "products": request.gpu.products,
+        }
+        device = device.model_copy(update=chosen)
+        return device.model_copy(update={"share": _selected_share(self.matching(device, available))})
 
     def matching(self, device: Device, available: Iterable[AvailableDevice]) -> list[AvailableDevice]:
-        of_card = [each for each in device.node_requirements if device.kind == WHOLE and each["key"] in CARD_LABELS]
+        keys = CARD_LABELS if device.kind in (WHOLE, SHARED) else ()
+        of_card = [each for each in device.node_requirements if each["key"] in keys]
+        products = device.products or ()
         return [
             each
             for each in available
             if (each.kind, each.resource) == (device.kind, device.resource)
             and each.max_per_node >= device.count
             and all(scheduling.meets(requirement, dict(each.card_labels)) for requirement in of_card)
+            and (device.kind != SHARED or device.node_selector.items() <= dict(each.card_labels).items())
+            and (not products or cards.rank(each.product, products) < len(products))
         ]
 
-    def attach(self, spec: Json, device: Device) -> None:
+    def attach(self, spec: Json, device: Device, workload: str) -> None:
         limits = spec["containers"][0]["resources"].setdefault("limits", {})
         limits[device.resource] = str(device.count)
+        if device.node_selector.get(nvidia.GKE_SHARING) == "mps":
+            spec["hostIPC"] = True
         spec.update(placement(spec, device))
+
+    def companions(self, device: Device, workload: Json) -> list[Json]:
+        return []
+
+
+def _share(offered: AvailableDevice) -> Device:
+    """The pod selects that very card and number of sharers, so that no node gives it less memory than it counts on."""
+    share = GpuShare(method=offered.sharing, memory_mib=offered.usable_mib)
+    return Device(kind=SHARED, resource=offered.resource, node_selector=dict(offered.card_labels), share=share)
+
+
+def _selected_share(candidates: Sequence[AvailableDevice]) -> GpuShare | None:
+    """Returns what a pod can count on whose own nodeSelector names shared nodes."""
+    shared = [each for each in candidates if each.sharers > 1]
+    if not shared:
+        return None
+    memory_mib = min((each.usable_mib for each in candidates if each.usable_mib), default=None)
+    return GpuShare(method=shared[0].sharing, memory_mib=memory_mib)
+
+
+def _product_requirements(
+    wanted: Sequence[str] | None, device: Device, available: Sequence[AvailableDevice]
+) -> list[Json]:
+    """Under the `single` strategy, a slice's own requirement already names the card."""
+    is_named = device.kind != WHOLE and any(each["key"] == nvidia.PRODUCT for each in device.node_requirements)
+    if not wanted or is_named:
+        return []
+    labels = [dict(each.card_labels) for each in available if each.kind and each.kind != SHARED]
+    is_gke = label_note(nvidia.GKE_PARTITION) in available or any(
+        nvidia.GKE_ACCELERATOR in each and nvidia.PRODUCT not in each for each in labels
+    )
+    key = nvidia.GKE_ACCELERATOR if is_gke else nvidia.PRODUCT
+    return [
+        label_requirement(key, "In", cards.label_values(key, wanted, (each[key] for each in labels if key in each)))
+    ]
 
 
 def _slice(kind: str, available: Sequence[AvailableDevice]) -> Device:

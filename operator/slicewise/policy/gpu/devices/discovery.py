@@ -1,14 +1,17 @@
 """Reads what the device plugin offers from nodes' allocatable resources and from NVIDIA's and GKE's labels."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from types import MappingProxyType
 
 from slicewise.api.schema import Json
 from slicewise.policy.gpu.devices import nodes
-from slicewise.policy.gpu.devices.hardware import WHOLE, counts_of, families_with, share_of
+from slicewise.policy.gpu.devices.hardware import SHARED, WHOLE, counts_of, families_with, share_of
 from slicewise.policy.gpu.devices.inventory import AvailableDevice
 from slicewise.shared import nvidia
 
 CARD_LABELS = (nvidia.PRODUCT, nvidia.MEMORY, nvidia.GKE_ACCELERATOR)
+_SHARE_LABELS = (nvidia.PRODUCT, nvidia.MEMORY, nvidia.REPLICAS, nvidia.SHARING)
+_GKE_SHARE_LABELS = (nvidia.GKE_ACCELERATOR, nvidia.GKE_CLIENTS, nvidia.GKE_SHARING)
 _MAX_LABEL_VALUE_LENGTH = 63
 
 
@@ -18,18 +21,29 @@ def label_note(key: str, value: str = "") -> AvailableDevice:
 
 
 def available_devices(
-    cluster: Iterable[Json], resliceable: Collection[str] = (), *, may_share: bool = False
+    cluster: Iterable[Json],
+    resliceable: Collection[str] = (),
+    prices: Mapping[str, float | None] = MappingProxyType({}),
+    *,
+    selects_shares: bool = False,
 ) -> list[AvailableDevice]:
-    """Lists the devices of those nodes. Time-sliced and MPS shares are listed only with `may_share`."""
-    found = {device for node in cluster for device in _devices_of(node, node["metadata"]["name"] in resliceable)}
-    if not may_share:
-        shared = {device for device in found if device.sharers > 1}
+    """Lists the devices of those nodes. A share is of the kind SHARED, unless the pod selects shared nodes itself."""
+    found = set()
+    for node in cluster:
+        name = node["metadata"]["name"]
+        devices = (*_devices_of(node, name in resliceable), *_shares_of(node))
+        found |= {each._replace(price=prices.get(name)) if each.kind else each for each in devices}
+    if not selects_shares:
+        shared = {device for device in found if device.sharers > 1 and device.kind != SHARED}
         found -= shared
         found.add(label_note(nvidia.SHARING))
         # Older feature discovery marks a shared node only in its product.
         products = (dict(device.card_labels).get(nvidia.PRODUCT, "") for device in shared)
         found |= {label_note(nvidia.PRODUCT, each) for each in products if each.endswith(nvidia.SHARED_SUFFIX)}
-    return sorted(found, key=lambda device: (not device.exists, device.label or (), device.kind, device.max_per_node))
+    return sorted(
+        found,
+        key=lambda device: (not device.exists, device.label or (), device.kind, device.max_per_node, repr(device)),
+    )
 
 
 def asks_for_shares(pod: Json) -> bool:
@@ -64,6 +78,8 @@ def _devices_of(node: Json, is_resliceable: bool) -> Iterator[AvailableDevice]:
             disk_mib=nodes.amount(node, "ephemeral-storage") / 2**20 * share_of_node,
             card_labels=tuple((key, labels[key]) for key in CARD_LABELS if key in labels),
             sharers=sharers,
+            sharing=nodes.sharing_method(node, device.resource),
+            product=nodes.product(node),
         )
 
     yield from (describe(kind, count, exists=True) for kind, count in nodes.allocatable(node).items())
@@ -79,6 +95,32 @@ def _devices_of(node: Json, is_resliceable: bool) -> Iterator[AvailableDevice]:
             yield label_note(nvidia.PRODUCT, sliced) if fits_label else label_note(nvidia.SLICE_SIZE)
     if nvidia.GKE_POOL in labels and nvidia.STRATEGY not in labels:
         yield label_note(nvidia.GKE_PARTITION)
+
+
+def _shares_of(node: Json) -> Iterator[AvailableDevice]:
+    """A share is offered only if the node says how many there are to a card, since its memory follows from that."""
+    labels = nodes.labels(node)
+    sharers = max(nodes.number(node, nvidia.REPLICAS), nodes.number(node, nvidia.GKE_CLIENTS))
+    resource = nvidia.SHARED_RESOURCE if nodes.amount(node, nvidia.SHARED_RESOURCE) else nvidia.WHOLE_RESOURCE
+    count = int(nodes.amount(node, resource))
+    if sharers < 2 or not count or nodes.plain_resource_kind(node) != WHOLE or nvidia.SLICE_SIZE in labels:
+        return
+    memory_mib = nodes.memory_mib(node)
+    keys = _GKE_SHARE_LABELS if nvidia.GKE_CLIENTS in labels else _SHARE_LABELS
+    yield AvailableDevice(
+        kind=SHARED,
+        resource=resource,
+        label=None,
+        usable_mib=memory_mib and memory_mib // sharers,
+        share=1 / sharers,
+        max_per_node=count,
+        cores=nodes.amount(node, "cpu") / count,
+        disk_mib=nodes.amount(node, "ephemeral-storage") / 2**20 / count,
+        card_labels=tuple((key, labels[key]) for key in keys if key in labels),
+        sharers=sharers,
+        sharing=nodes.sharing_method(node, nvidia.WHOLE_RESOURCE),
+        product=nodes.product(node),
+    )
 
 
 def _unshared_device(node: Json, kind: str) -> AvailableDevice:

@@ -15,6 +15,8 @@ Layout = tuple[str, ...]
 """One GPU's slices, largest first."""
 
 WHOLE = "whole"
+SHARED = "shared"
+"""A time-sliced or MPS share of a whole card, for a spec that has gpu.shared."""
 UNCUT: Layout = (WHOLE,)
 BLANK: Layout = ()
 """MIG is on, but there are no slices. Nothing can be scheduled there, and it can be sliced without a change of mode."""

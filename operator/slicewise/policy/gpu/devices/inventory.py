@@ -1,10 +1,13 @@
 """Describes the GPUs and MIG slices that a pod could get, whichever device provider found them."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import Literal, NamedTuple
 
-from slicewise.policy.gpu.devices.hardware import WHOLE
+from slicewise.api.schema import Json
+from slicewise.policy.gpu.devices.hardware import SHARED, WHOLE
+from slicewise.shared import nvidia
 
 
 class AvailableDevice(NamedTuple):
@@ -14,7 +17,7 @@ class AvailableDevice(NamedTuple):
     """
 
     kind: str
-    """A MIG profile, or WHOLE."""
+    """A MIG profile, WHOLE or SHARED."""
     resource: str
     label: tuple[str, str] | None
     """Where nvidia.com/gpu stands for a slice, the node's label that says so."""
@@ -28,9 +31,35 @@ class AvailableDevice(NamedTuple):
     disk_mib: float = 0
     """The device's share of its node's allocatable CPU and ephemeral storage; 0 if that is not known."""
     card_labels: tuple[tuple[str, str], ...] = ()
-    """The labels by which a pod can select the node's model of GPU."""
+    """The labels by which a pod can select the node's model of GPU and, for SHARED, its way of sharing."""
     sharers: int = 1
     """How many pods get the same device, by time-slicing or MPS."""
+    sharing: Literal["time-slicing", "mps"] = "time-slicing"
+    product: str = ""
+    """The card, as the node's label or the DRA driver names it."""
+    price: float | None = None
+    """What a GPUPool says that an hour of the whole card costs."""
+
+    @property
+    def is_claimed(self) -> bool:
+        """Whether it is had by Dynamic Resource Allocation, and not from a device plugin."""
+        return self.resource in (nvidia.DRA_WHOLE_CLASS, nvidia.DRA_SLICE_CLASS)
+
+    @property
+    def needs_host_ipc(self) -> bool:
+        """GKE's MPS does."""
+        return self.kind == SHARED and (nvidia.GKE_SHARING, "mps") in self.card_labels
+
+
+class GpuSupply(NamedTuple):
+    """All that tells which GPUs a cluster has."""
+
+    nodes: Collection[Json] = ()
+    resliceable: Collection[str] = ()
+    """The nodes that a GPUPool may change."""
+    resource_slices: Collection[Json] = ()
+    prices: Mapping[str, float | None] = MappingProxyType({})
+    """By node."""
 
 
 class DeviceSize(NamedTuple):

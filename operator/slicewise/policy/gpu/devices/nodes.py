@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 from kubernetes.utils.quantity import parse_quantity
@@ -83,6 +83,15 @@ def sharers(node: Json, resource: str) -> int:
         or found.get(f"{resource}.product", "").endswith(nvidia.SHARED_SUFFIX)
     )
     return max(number(node, f"{resource}.replicas"), number(node, nvidia.GKE_CLIENTS), 2 if is_shared else 1)
+
+
+def sharing_method(node: Json, resource: str) -> Literal["time-slicing", "mps"]:
+    stated = (labels(node).get(nvidia.GKE_SHARING), labels(node).get(f"{resource}.sharing-strategy"))
+    return "mps" if "mps" in stated else "time-slicing"
+
+
+def product(node: Json) -> str:
+    return labels(node).get(nvidia.PRODUCT) or labels(node).get(nvidia.GKE_ACCELERATOR, "")
 
 
 def has_gpus(node: Json) -> bool:

@@ -3,7 +3,7 @@
 from slicewise.api import names
 from slicewise.api.device import Device
 from slicewise.api.schema import Json
-from slicewise.policy.scheduling import REQUIRED, label_absent
+from slicewise.policy.scheduling import PREFERRED, REQUIRED, label_absent
 from slicewise.shared import nvidia
 
 GPU_TOLERATION = {"key": nvidia.WHOLE_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
@@ -21,8 +21,11 @@ def placement(pod: Json, device: Device | None) -> Json:
     written_terms = (node_affinity.get(REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
     # A node need satisfy only one term, so each term gets every added requirement.
     terms = [term | {"matchExpressions": [*(term.get("matchExpressions") or ()), *added]} for term in written_terms]
+    node_affinity = node_affinity | {REQUIRED: {"nodeSelectorTerms": terms}}
+    if device and device.node_preferences:
+        node_affinity[PREFERRED] = [*(node_affinity.get(PREFERRED) or ()), *device.node_preferences]
     fields = {
-        "affinity": affinity | {"nodeAffinity": node_affinity | {REQUIRED: {"nodeSelectorTerms": terms}}},
+        "affinity": affinity | {"nodeAffinity": node_affinity},
         "tolerations": [*pod.get("tolerations", ()), GPU_TOLERATION],
     }
     return fields | ({"nodeSelector": selector} if selector else {})

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from slicewise.api.device import Device
 from slicewise.api.template import Gpu, Template
-from slicewise.policy.gpu.devices.hardware import WHOLE
+from slicewise.policy.gpu.devices import cards, provider
+from slicewise.policy.gpu.devices.hardware import SHARED, WHOLE
 from slicewise.policy.gpu.devices.inventory import AvailableDevice
-from slicewise.policy.gpu.devices.provider import device_provider
 from slicewise.policy.observed import Problem, Severity
 from slicewise.policy.status.diagnosis import WAITING_FOR_GPU
 from slicewise.shared import nvidia
@@ -41,30 +41,38 @@ def refusal(template: Template, available: Sequence[AvailableDevice]) -> Problem
 
 def absence(gpu: Gpu, device: Device, available: Sequence[AvailableDevice], severity: Severity) -> Problem | None:
     """Reports a request that no node meets today. Its pending pods are the signal to a GPUPool or an autoscaler."""
-    found = device_provider().matching(device, available)
+    found = provider.matching(device, available)
     if any(each.exists for each in found):
         return None
-    if device.kind != WHOLE:
+    if device.share and device.kind == SHARED:
+        wanted = "the share of a GPU that its pods were made for"
+    elif device.kind != WHOLE:
         wanted = f"the MIG profile {device.kind}"
     elif gpu.memory:
         wanted = f"a GPU with {gpu.memory}"
     else:
         wanted = f"{device.count} whole GPUs" if device.count > 1 else "a whole GPU"
+    if gpu.products:
+        wanted += f" of the products {', '.join(gpu.products)}"
     if found:
         return Problem(WAITING_FOR_GPU, f"a pod is waiting for a GPUPool to make {wanted}; see its status", severity)
-    reason = "GPUsNotOffered" if device.kind == WHOLE else "ProfileNotOffered"
+    reason = "GPUsNotOffered" if device.kind in (WHOLE, SHARED) else "ProfileNotOffered"
     is_unknown = gpu.memory and any(each.kind == WHOLE and not each.usable_mib for each in available)
     hint = f" Some do not state their memory; label those nodes {nvidia.MEMORY}=MIB." if is_unknown else ""
+    if names := gpu.products and sorted({cards.short_name(each.product) for each in available if each.product}):
+        hint += f" Its cards are {', '.join(names)}."
     return Problem(reason, f"no node offers {wanted}. {_describe(available)}{hint}")
 
 
 def _profiles(available: Sequence[AvailableDevice]) -> list[str]:
-    return sorted({each.kind for each in available if each.exists} - {WHOLE})
+    return sorted({each.kind for each in available if each.exists} - {WHOLE, SHARED})
 
 
 def _describe(available: Sequence[AvailableDevice]) -> str:
     has_whole = any(each.exists and each.kind == WHOLE for each in available)
     choices = _profiles(available) + (["whole GPUs"] if has_whole else [])
+    if shares := sorted({each.usable_mib or 0 for each in available if each.kind == SHARED}):
+        choices.append(f"shares of up to {shares[-1]} MiB for gpu.shared" if shares[-1] else "shares for gpu.shared")
     if choices:
         return f"This cluster offers {', '.join(choices)}."
-    return "No node of this cluster offers a GPU. A time-sliced or MPS share counts only if pod.nodeSelector names it."
+    return "No node of this cluster offers a GPU."

@@ -152,7 +152,7 @@ class ClusterState:
         return Counter(
             self._request(placement(each.template.get("pod", {}), each.device), each.device.resource, each.device.count)
             for each in (revision_records.restore(revision, records) for revision in at_zero)
-            if each.device and each.template
+            if each.device and each.template and not (each.device.alternatives or each.device.share)
         )
 
     def explain(self, request: SliceRequest, count: int) -> str:

@@ -18,6 +18,7 @@ from slicewise.policy import weights
 from slicewise.policy.autoscaling.signals import Recommendation
 from slicewise.policy.gpu.devices.hardware import WHOLE
 from slicewise.policy.gpu.devices.inventory import AvailableDevice, DeviceSize, sizes
+from slicewise.policy.gpu.devices.selection import GpuRequest
 from slicewise.policy.gpu.sizing.costs import Costs
 from slicewise.policy.observed import Severity, Workloads
 
@@ -55,7 +56,9 @@ def review(
                 subject=subject, kind=stable.device.kind, reason=f"as its predecessor, {_UNMEASURED}", is_guess=True
             )
         last = Sizing(subject=subject, kind="", reason="")
-    return _Review(service, workloads, recommendation, sizes(available), last, now).decide()
+    return _Review(
+        service, workloads, recommendation, sizes(GpuRequest(spec.gpu).allowed(available)), last, now
+    ).decide()
 
 
 def following(size: Sizing | None, stable: Revision, rollout: RolloutStatus | None) -> Sizing | None:

@@ -2,10 +2,10 @@ import pytest
 
 from slicewise.api.template import Gpu
 from slicewise.policy import scheduling
-from slicewise.policy.gpu.devices import nodes
+from slicewise.policy.gpu.devices import nodes, provider
 from slicewise.policy.gpu.devices.discovery import asks_for_shares, available_devices
 from slicewise.policy.gpu.devices.placement import placement
-from slicewise.policy.gpu.devices.provider import device_provider
+from slicewise.policy.gpu.devices.selection import GpuRequest
 from slicewise.policy.observed import Problem
 from slicewise.shared import nvidia
 from tests.support.operator.gpu_nodes import (
@@ -32,7 +32,7 @@ FLEET = [MIXED, SINGLE, GKE, L4, WHOLE_H100]
 
 def outcome(gpu, fleet, cuttable=()):
     """The resource that is asked for, and the nodes on which the scheduler could grant it."""
-    device = device_provider().device_for(Gpu.model_validate(gpu), available_devices(fleet, cuttable))
+    device = provider.device_for(GpuRequest(Gpu.model_validate(gpu)), available_devices(fleet, cuttable))
     having = [node for node in fleet if device.resource in node["status"]["allocatable"]]
     return device.resource, [
         node["metadata"]["name"] for node in having if scheduling.selects(placement({}, device), node)
@@ -86,7 +86,7 @@ def test_the_users_own_affinity_still_holds_in_each_of_its_terms():
     pod = {
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
     }
-    spec = placement(pod, device_provider().device_for(Gpu(count=1), available_devices(FLEET)))
+    spec = placement(pod, provider.device_for(GpuRequest(Gpu(count=1)), available_devices(FLEET)))
     assert [node["metadata"]["name"] for node in FLEET if scheduling.selects(spec, node)] == ["l4"]
 
 
@@ -102,9 +102,7 @@ def test_a_running_revision_keeps_its_request_and_a_stranded_one_follows_the_clu
 
 
 def test_a_whole_gpu_is_never_taken_for_a_slice_that_is_cut_later_under_the_single_strategy():
-    device = device_provider().device_for(
-        Gpu(count=1), available_devices([node("n", discovered(H100, "single", 81559), gpu=2)])
-    )
+    device = provider.device_for(Gpu(count=1), available_devices([node("n", discovered(H100, "single", 81559), gpu=2)]))
     assert not scheduling.selects(placement({}, device), SINGLE)
 
 
@@ -116,10 +114,10 @@ def test_a_slice_that_is_never_cut_is_given_up_for_one_that_exists():
 
 @pytest.mark.parametrize("newcomer", [TIME_SLICED, SHARED[-1], L4, GKE_T4, UNLABELLED])
 def test_a_node_that_joins_later_must_have_the_memory_too_and_not_share_it(newcomer):
-    device = device_provider().device_for(Gpu(memory="60Gi"), available_devices([WHOLE_H100]))
+    device = provider.device_for(GpuRequest(Gpu(memory="60Gi")), available_devices([WHOLE_H100]))
     assert (
         scheduling.selects(placement({}, device), newcomer),
-        device_provider().matching(device, available_devices([newcomer])),
+        provider.matching(device, available_devices([newcomer])),
     ) == (False, [])
 
 
@@ -132,20 +130,20 @@ def test_a_time_sliced_slice_is_not_taken_for_a_whole_one():
 @pytest.mark.parametrize(("memory", "fits"), [("3Gi", True), ("12Gi", False)])
 def test_a_share_that_is_asked_for_by_name_has_its_part_of_the_memory(memory, fits):
     pod = {"nodeSelector": {nvidia.SHARING: "time-slicing"}}
-    found = available_devices([TIME_SLICED], may_share=asks_for_shares(pod))
-    device = device_provider().device_for(Gpu(memory=memory), found)
+    found = available_devices([TIME_SLICED], selects_shares=asks_for_shares(pod))
+    device = provider.device_for(GpuRequest(Gpu(memory=memory)), found)
     assert scheduling.selects(placement(pod, device), TIME_SLICED) is fits
-    assert [offer.share for offer in device_provider().matching(device, found)] == [0.25] * fits
+    assert [offer.share for offer in provider.matching(device, found)] == [0.25] * fits
 
 
 def test_no_label_value_is_too_long_and_a_slice_that_has_no_product_label_is_no_whole_gpu():
     labels = discovered("NVIDIA-RTX-PRO-6000-Blackwell-Max-Q-Workstation-Edition", "single", 97887)
-    device = device_provider().device_for(Gpu(count=1), available_devices([node("whole", labels, gpu=2)]))
+    device = provider.device_for(GpuRequest(Gpu(count=1)), available_devices([node("whole", labels, gpu=2)]))
     assert max(len(value) for each in device.node_requirements for value in each.get("values", ())) <= 63
     sliced = node("sliced", {nvidia.STRATEGY: "single", nvidia.SLICE_SIZE: "1"}, gpu=8)
     assert (
         scheduling.selects(placement({}, device), sliced),
-        device_provider().matching(device, available_devices([sliced])),
+        provider.matching(device, available_devices([sliced])),
     ) == (False, [])
 
 

@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 
 from slicewise.api.template import Gpu, Template
-from slicewise.policy.gpu.devices import problems
+from slicewise.policy.gpu.devices import problems, provider
 from slicewise.policy.gpu.devices.discovery import available_devices
-from slicewise.policy.gpu.devices.provider import device_provider
+from slicewise.policy.gpu.devices.selection import GpuRequest
 from slicewise.policy.observed import Severity, StartupStage, WorkloadState
 from slicewise.policy.status.diagnosis import examine, is_stuck
 from slicewise_common.server_state import FailureReport
@@ -91,7 +91,7 @@ def test_real_profile_names_are_not_refused(profile):
 
 
 def absence(**gpu):
-    return problems.absence(Gpu(**gpu), device_provider().device_for(Gpu(**gpu), OFFERED), OFFERED, Severity.PASSING)
+    return problems.absence(Gpu(**gpu), provider.device_for(GpuRequest(Gpu(**gpu)), OFFERED), OFFERED, Severity.PASSING)
 
 
 def test_a_resource_that_has_dropped_to_zero_is_not_offered():
