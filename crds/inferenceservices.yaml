@@ -74,8 +74,8 @@ spec:
                 description: The model to serve.
                 properties:
                   uri:
-                    description: 'Where the model is: hf://org/name[@revision], s3://, gs://, https://, pvc://claim/path or
-                      file:///path.'
+                    description: 'Where the model is: hf://org/name[@revision], s3://, gs://, https://, oci://, pvc://claim/path
+                      or file:///path.'
                     maxLength: 2048
                     type: string
                   task:
@@ -157,8 +157,10 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .uri
-                  message: must be hf://org/name[@revision], s3://, gs://, https://, pvc://claim/path or file:///absolute/path
+                  message: must be hf://org/name[@revision], s3://, gs://, https://, oci://registry/name:tag, pvc://claim/path
+                    or file:///absolute/path
                   rule: self.uri.matches('^(hf://[^/]|s3://[^/]|gs://[^/]|https?://[^/]|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/|$)|file:///)')
+                    || self.uri.matches('^oci://[A-Za-z0-9][-A-Za-z0-9_.:/@]*$')
                 - fieldPath: .handler
                   message: 'set task or handler, not both: a handler replaces the built-in task'
                   rule: '!(has(self.task) && has(self.handler))'
@@ -458,7 +460,7 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     uri:
-                      description: Where the adapter is, in any form that model.uri takes.
+                      description: Where the adapter is, in any form that model.uri takes but oci://.
                       maxLength: 2048
                       type: string
                   required:
@@ -811,8 +813,8 @@ spec:
                           description: The model to serve.
                           properties:
                             uri:
-                              description: 'Where the model is: hf://org/name[@revision], s3://, gs://, https://, pvc://claim/path
-                                or file:///path.'
+                              description: 'Where the model is: hf://org/name[@revision], s3://, gs://, https://, oci://,
+                                pvc://claim/path or file:///path.'
                               maxLength: 2048
                               type: string
                             task:
@@ -894,8 +896,10 @@ spec:
                           type: object
                           x-kubernetes-validations:
                           - fieldPath: .uri
-                            message: must be hf://org/name[@revision], s3://, gs://, https://, pvc://claim/path or file:///absolute/path
+                            message: must be hf://org/name[@revision], s3://, gs://, https://, oci://registry/name:tag, pvc://claim/path
+                              or file:///absolute/path
                             rule: self.uri.matches('^(hf://[^/]|s3://[^/]|gs://[^/]|https?://[^/]|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/|$)|file:///)')
+                              || self.uri.matches('^oci://[A-Za-z0-9][-A-Za-z0-9_.:/@]*$')
                           - fieldPath: .handler
                             message: 'set task or handler, not both: a handler replaces the built-in task'
                             rule: '!(has(self.task) && has(self.handler))'
@@ -1263,11 +1267,12 @@ spec:
               message: a member has no pods of its own; set gpu, pod and cache in the ModelPool, and remove them here
               rule: '!has(self.modelPool) || !has(self.gpu) && !has(self.pod) && !has(self.model.cache)'
             - fieldPath: .modelPool
-              message: members share a process, and so cannot have adapters, model.requirements, or server.image, compile,
-                parallelism or the engine vllm
-              rule: '!has(self.modelPool) || !has(self.model.requirements) && (!has(self.adapters) || size(self.adapters)
-                == 0) && (!has(self.server) || !has(self.server.image) && !has(self.server.parallelism) && (!has(self.server.compile)
-                || !self.server.compile) && (!has(self.server.engine) || self.server.engine != ''vllm''))'
+              message: members share a process, and so cannot have adapters, oci:// weights, model.requirements, or server.image,
+                compile, parallelism or the engine vllm
+              rule: '!has(self.modelPool) || !has(self.model.requirements) && !self.model.uri.startsWith(''oci:'') && (!has(self.adapters)
+                || size(self.adapters) == 0) && (!has(self.server) || !has(self.server.image) && !has(self.server.parallelism)
+                && (!has(self.server.compile) || !self.server.compile) && (!has(self.server.engine) || self.server.engine
+                != ''vllm''))'
           status:
             description: What the service is doing, and why.
             properties:
@@ -1420,6 +1425,33 @@ spec:
                         type: object
                       type: array
                       description: The fast paths that some of its pods do without.
+                    startup:
+                      description: The seconds that each phase of a pod's start took. They are those of the latest pod that
+                        differed much.
+                      properties:
+                        container:
+                          description: 'From being placed until the server was launched: mostly pulling images and mounting
+                            volumes.'
+                          type: number
+                        imports:
+                          description: Starting Python, and importing the model's libraries.
+                          type: number
+                        download:
+                          description: Fetching the weights, beyond the time of the imports that ran meanwhile.
+                          type: number
+                        load:
+                          description: Building the model on its device.
+                          type: number
+                        warmUp:
+                          description: Checking fast paths, compiling, and running sample requests.
+                          type: number
+                      required:
+                      - container
+                      - imports
+                      - download
+                      - load
+                      - warmUp
+                      type: object
                     lastRestart:
                       description: A server that was restarted or replaced, and why.
                       properties:

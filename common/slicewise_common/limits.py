@@ -14,6 +14,3 @@ MEMORY_BUDGET_BYTES = 384 * MIB
 
 MAX_TIMEOUT_SECONDS = 600
 """The longest `traffic.timeout`, and so the longest that a process drains."""
-
-GPU_MEMORY_VARIABLE = "SLICEWISE_GPU_MEMORY_MIB"
-"""Holds a server's part of the memory of a card that it shares."""

@@ -27,6 +27,16 @@ class SampleMeasurement(TypedDict):
     memory_mib: float | None
 
 
+class StartupTimes(msgspec.Struct, frozen=True):
+    """The seconds that each part of a server's start took. Together they are the time from its launch until ready."""
+
+    imports: float = 0
+    download: float = 0
+    """A download runs beside the imports. This is how much longer it took."""
+    load: float = 0
+    warm_up: float = 0
+
+
 class ServerState(msgspec.Struct, frozen=True, kw_only=True):
     """The answer of the server's state route. Pods outlive an upgrade of the operator, so fields may only be added."""
 
@@ -47,6 +57,8 @@ class ServerState(msgspec.Struct, frozen=True, kw_only=True):
     """Whether the model's task gives embeddings, which must never be mixed with those of another model."""
     adapters: tuple[AdapterState, ...] | None = None
     """It is None for a server that does not follow a list of adapters."""
+    startup: StartupTimes | None = None
+    """It is None until the server is ready."""
 
 
 class FailureReport(msgspec.Struct, frozen=True):

@@ -4,6 +4,7 @@ A cluster of yours must have the chart installed in slicewise-system, and Servic
 here. The tests restart its operator.
 """
 
+import json
 import os
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from slicewise.local.host.home import Home
 from slicewise.local.kubectl import Kubectl
 from tests.support.operator.namespace import Namespace
 from tests.support.servers import vllm_stand_in
+from tests.support.servers.pool import MODEL_IMAGE, numbered_model
 
 GIVEN = os.environ.get("SLICEWISE_TEST_KUBECONFIG")
 
@@ -32,6 +34,9 @@ def kubeconfig(tmp_path_factory):
         yield Path(GIVEN)
         return
     os.environ[images.VLLM_VARIABLE] = str(vllm_stand_in.install(tmp_path_factory.mktemp("vllm")))
+    model_image = tmp_path_factory.mktemp("image")
+    numbered_model(model_image / "models", 7)
+    os.environ[images.EXTRA_IMAGES_VARIABLE] = json.dumps({MODEL_IMAGE: str(model_image)})
     home = Home(tmp_path_factory.mktemp("cluster").resolve())
     cluster.up(home, outlive_caller=False)
     yield home.kubeconfig

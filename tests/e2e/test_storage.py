@@ -9,6 +9,7 @@ from tests.support.http import outputs, tensor
 from tests.support.operator.manifests import claim
 from tests.support.operator.namespace import HANDLERS, condition, is_settled
 from tests.support.servers.object_store import Store
+from tests.support.servers.pool import MODEL_IMAGE, ONES
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.local_cluster
@@ -107,3 +108,11 @@ def test_a_model_is_served_from_a_claim(namespace, tmp_path):
     namespace.kubectl.apply(claim("weights") | {"spec": claim("weights")["spec"] | {"volumeName": name}})
     namespace.serve(model={"uri": "pvc://weights/my model", "handler": "handler.py:Good"})
     assert namespace.infer()[1] == 200
+
+
+@pytest.mark.local_cluster
+def test_weights_in_an_image_are_served_and_status_has_the_phases_of_the_start(namespace):
+    (revision,) = namespace.serve(model={"uri": f"oci://{MODEL_IMAGE}"})["status"]["revisions"]
+    assert outputs(namespace.post("/v2/models/m/infer", ONES).json()) == {"y": [7]}
+    assert revision["startup"]["imports"] > 0
+    assert "imports" in namespace.slicewise("status", "m").stdout

@@ -64,14 +64,14 @@ class Batcher:
         """The queue that the next batch comes from. Low priority runs only while nothing else waits."""
         return self._normal if self._normal.rows else self._low
 
-    async def warm_up(self, batches: Iterable[Sequence[Piece]]) -> None:
+    async def warm_up(self, batches: Iterable[Sequence[Piece]], *, records_graphs: bool = True) -> None:
         """Runs each batch a few times, so that no client pays for a first run and the cost model has some points."""
         for pieces in batches:
             size = padded_size(pieces)
             if size > self.batch_limits.max_padded_size:
                 continue
             try:
-                for _ in range(_WARM_UP_RUNS):
+                for _ in range(_WARM_UP_RUNS if records_graphs else _WARM_UP_RUNS - 1):
                     _, seconds = await self._executor.run([piece.payload for piece in pieces], math.inf)
             except OutOfMemoryError:
                 if sum(piece.rows for piece in pieces) == 1 and not self._cost.seconds(1):

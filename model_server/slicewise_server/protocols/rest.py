@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from slicewise_common.errors import RefusalError
 from slicewise_common.headers import TIMEOUT
-from slicewise_common.server_state import ServerState
+from slicewise_common.server_state import ServerState, StartupPhase
 from slicewise_common.transport.http_request import HttpRequest
 from slicewise_server.core.errors import NotFoundError
 from slicewise_server.protocols import openapi
@@ -113,6 +113,7 @@ class RestRoutes:
             fallbacks=model.status.fallbacks,
             gives_embeddings=model.status.gives_embeddings,
             adapters=model.adapters.states,
+            startup=model.status.clock.times if model.status.phase is StartupPhase.READY else None,
         )
         return RestResponse.json(msgspec.to_builtins(state))
 

@@ -64,8 +64,9 @@ class BatchPredictor:
         self._held = held_memory
         self._feature_cache = feature_cache
 
-    async def warm_up(self) -> None:
-        await self._batcher.warm_up(await self._preparer.call(list, self._task.examples()))
+    async def warm_up(self, *, records_graphs: bool) -> None:
+        examples = await self._preparer.call(list, self._task.examples())
+        await self._batcher.warm_up(examples, records_graphs=records_graphs)
 
     async def measure(self) -> tuple[float | None, float | None]:
         """Returns a typical request's seconds alone, and how many are answered per second, if the task has a sample."""

@@ -5,19 +5,26 @@ It imports torch, which takes seconds. So it is imported on the model's thread, 
 
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from slicewise_common.server_state import StartupPhase
+from slicewise_server.core.deferred_imports import deferring_imports, paused_collection
 from slicewise_server.core.errors import DeviceLostError, UnsupportedModelError
 from slicewise_server.core.metrics import Metrics
 from slicewise_server.core.settings import EngineName, ModelSettings
+from slicewise_server.engines import compile_cache
 from slicewise_server.engines.engine import Engine
 from slicewise_server.engines.gpu import unloading
-from slicewise_server.serving.status import StartupStatus
+from slicewise_server.serving.status import StartupClock, StartupStatus
 from slicewise_server.serving.weights import ServedWeights
 from slicewise_server.storage.fit import GpuMemory
+from slicewise_server.storage.sources.local import is_local, local_path
 from slicewise_server.tasks.checkpoints.pretrained import Pretrained
 from slicewise_server.tasks.detection import task_name
 from slicewise_server.tasks.loading import load_task, resolve_settings
@@ -28,6 +35,8 @@ if TYPE_CHECKING:
     from slicewise_server.generation.task import TextGeneration
 
 log = logging.getLogger(__name__)
+
+_MODELING = "transformers.modeling_utils"
 
 OnLost = Callable[[DeviceLostError], None]
 """Is called, from any thread, if a process that the model needs has ended."""
@@ -40,25 +49,71 @@ class LoadedModel:
 
 
 def load_model(
-    settings: ModelSettings, served_weights: ServedWeights, status: StartupStatus, metrics: Metrics, on_lost: OnLost
+    settings: ModelSettings,
+    served_weights: ServedWeights,
+    status: StartupStatus,
+    metrics: Metrics,
+    on_lost: OnLost,
+    *,
+    is_standalone: bool,
 ) -> LoadedModel:
     """Reports its progress in `status`. Raises LoadError."""
     engine = Engine.create(settings)
     metrics.gpu_memory = engine.memory
+    if is_standalone:
+        compile_cache.keep_in(settings, engine.device)  # The compiler reads its folder as it is imported.
     # A handler may load only some of the files, so their size says nothing of whether it fits.
     total_bytes = None if settings.handler else engine.memory().get("total")
     gpu_memory = GpuMemory(total_bytes, settings.gpus, settings.precision) if total_bytes else None
-    with served_weights.loading(gpu_memory) as weights:
-        if gpu_memory:
-            gpu_memory.check({}, weights.mebibytes() << 20)
-        settings = resolve_settings(weights.path, settings)
-        engine = Engine.create(settings)
-        status.engine = settings.engine or EngineName.TORCH
-        status.phase = StartupPhase.LOADING
-        status.note = ""
-        status.weights_mib = weights.mebibytes()
-        log.info("loading %s on %s, with %s", weights.path, engine.device, status.engine)
-        return LoadedModel(load_any_task(weights.path, settings, engine, on_lost), engine)
+    with deferring_imports() if is_standalone and _may_defer_imports(settings) else nullcontext():
+        if is_standalone:
+            _fetch_while_importing(settings, partial(served_weights.fetch, gpu_memory), status.clock)
+        with served_weights.loading(gpu_memory) as weights:
+            if gpu_memory:
+                gpu_memory.check({}, weights.mebibytes() << 20)
+            settings = resolve_settings(weights.path, settings)
+            engine = Engine.create(settings)
+            status.engine = settings.engine or EngineName.TORCH
+            status.phase = StartupPhase.LOADING
+            status.note = ""
+            status.weights_mib = weights.mebibytes()
+            log.info("loading %s on %s, with %s", weights.path, engine.device, status.engine)
+            if is_standalone:
+                _import_libraries(weights.path, settings)
+            status.clock.count_as("imports")
+            return LoadedModel(load_any_task(weights.path, settings, engine, on_lost), engine)
+
+
+def _may_defer_imports(settings: ModelSettings) -> bool:
+    """The user's own code must find every library as it is, and the others here need what would be deferred."""
+    runs_code = settings.handler or settings.trust_remote_code or settings.allow_pickle
+    return not (runs_code or settings.compile or settings.gpus > 1) and settings.engine in (None, EngineName.TORCH)
+
+
+@paused_collection()
+def _fetch_while_importing(settings: ModelSettings, fetch: Callable[[], object], clock: StartupClock) -> None:
+    """Nearly every model on the Hub needs transformers. A handler's requirements may replace it, and so come first."""
+    is_local_checkpoint = is_local(settings.uri) and any(local_path(settings.uri).glob("config.json"))
+    is_checkpoint = settings.uri.startswith("hf://") or is_local_checkpoint
+    with ThreadPoolExecutor(1, "download") as downloads:
+        fetching = downloads.submit(fetch)
+        if is_checkpoint and not settings.handler:
+            import_module(_MODELING)
+        clock.count_as("imports")
+        fetching.result()
+        clock.count_as("download")
+
+
+@paused_collection()
+def _import_libraries(path: Path, settings: ModelSettings) -> None:
+    """Loading would import them too. Here their time is not counted as the model's."""
+    if settings.handler:
+        return
+    if (path / "config.json").exists():
+        import_module(_MODELING)
+    name = task_name(path, settings)
+    if name in tuple(TaskName) and name != TaskName.TEXT_GENERATION:
+        TaskName(name).import_class()
 
 
 def load_any_task(path: Path, settings: ModelSettings, engine: Engine, on_lost: OnLost) -> "Task | TextGeneration":

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -9,6 +10,7 @@ from slicewise_common.server_state import StartupPhase
 from slicewise_server.adapters.sync import AdapterSync
 from slicewise_server.batching.selection import BatchLimits
 from slicewise_server.batching.usage import RequestCost
+from slicewise_server.core.deferred_imports import paused_collection
 from slicewise_server.core.errors import (
     BadRequestError,
     DeviceLostError,
@@ -20,7 +22,7 @@ from slicewise_server.core.errors import (
     one_line,
 )
 from slicewise_server.core.metrics import Metrics
-from slicewise_server.core.settings import EngineName, ModelSettings
+from slicewise_server.core.settings import EngineName, FastPath, ModelSettings
 from slicewise_server.core.tensors import Tensors
 from slicewise_server.fairness.context import RequestContext
 from slicewise_server.generation.generator import TextGenerator
@@ -29,7 +31,7 @@ from slicewise_server.serving.feature_cache import FeatureCache
 from slicewise_server.serving.generation_predictor import GenerationPredictor
 from slicewise_server.serving.process import ServerProcess
 from slicewise_server.serving.result import InferenceResult
-from slicewise_server.serving.status import StartupStatus
+from slicewise_server.serving.status import StartupClock, StartupStatus
 from slicewise_server.serving.supervisor import Supervisor
 from slicewise_server.serving.threads import ModelThreads
 from slicewise_server.serving.watchdog import Watchdog
@@ -64,7 +66,7 @@ class ServedModel:
         self.name = settings.name
         self.process = process or ServerProcess()
         self.metrics = metrics or Metrics(settings.name)
-        self.status = StartupStatus(settings.engine or EngineName.TORCH)
+        self.status = StartupStatus(settings.engine or EngineName.TORCH, clock=StartupClock(self.process.launched_at))
         self.weights = ServedWeights(settings, self._set_note)
         self.adapters = AdapterSync(settings.adapters_file, self._load_adapter, self._unload_adapter, settings)
         self._settings = settings
@@ -164,6 +166,7 @@ class ServedModel:
     async def _start(self) -> None:
         try:
             self._loaded = await self._load_on_thread()
+            self.status.clock.count_as("load")
             self.status.phase = StartupPhase.WARMING
             self._threads.model.slowest_seconds = 0  # The watchdog must not take loading for a normal call.
             self._predictor = await self._warm_up()
@@ -181,6 +184,7 @@ class ServedModel:
         """The adapters come first, or a new pod would take the place of one that serves them."""
         await self.adapters.wait_until_tried()
         self.weights.check_pin()
+        self.status.clock.count_as("warm_up")
         self.status.phase = StartupPhase.READY
         log.info("model %r is ready, with the weights %s", self.name, self.weights.version)
 
@@ -204,9 +208,12 @@ class ServedModel:
         return self._loaded.engine.device.type == "cpu" and not self._loaded.engine.compiles
 
     def _load(self) -> "LoadedModel":
-        from slicewise_server.serving.loading import load_model
+        is_standalone = self.process.is_standalone
+        with paused_collection() if is_standalone else nullcontext():
+            from slicewise_server.serving.loading import load_model
 
-        return load_model(self._settings, self.weights, self.status, self.metrics, self._supervisor.fail)
+        fail = self._supervisor.fail
+        return load_model(self._settings, self.weights, self.status, self.metrics, fail, is_standalone=is_standalone)
 
     async def _warm_up(self) -> BatchPredictor | GenerationPredictor:
         task = self._loaded.task
@@ -229,7 +236,7 @@ class ServedModel:
             feature_cache=feature_cache,
         )
         if self._warms_up:
-            await predictor.warm_up()
+            await predictor.warm_up(records_graphs=engine.fast_paths.allows(FastPath.CUDA_GRAPHS))
         if task.vision_pipeline:
             self._vision = await threads.model.call(self._vision_generator, task.vision_pipeline)
         if self._settings.measure:

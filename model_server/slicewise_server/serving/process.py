@@ -2,6 +2,8 @@
 
 import gc
 
+import psutil
+
 from slicewise_server.fairness.fair_worker import FairWorker
 from slicewise_server.serving.held_memory import HeldMemory
 
@@ -10,6 +12,7 @@ class ServerProcess:
     def __init__(self, *, is_standalone: bool = False) -> None:
         self.is_standalone = is_standalone
         """Whether the server has the process to itself, and so may use its alarm signal and its garbage collector."""
+        self.launched_at = psutil.Process().create_time() if is_standalone else None
         self.codec = FairWorker("codec")
         """Decodes large requests and encodes large replies."""
         self.held_memory = HeldMemory()

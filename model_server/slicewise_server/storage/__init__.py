@@ -44,4 +44,6 @@ def source_of(
         return MirroredSource(scheme, WebFile(settings.uri, settings.stall_timeout), cache, report, selection)
     if scheme == "pvc":
         raise LoadError("pvc:// is for an InferenceService, which mounts the claim; here, give the folder's path")
+    if scheme == "oci":
+        raise LoadError("oci:// is for an InferenceService, which mounts the image; here, give a folder's path")
     raise LoadError(f"cannot load {scheme}://; the schemes are hf, s3, gs, https, http and file")

@@ -15,7 +15,7 @@ class Adapter(Struct):
     name: ShortName
     """A request asks for the adapter with the model SERVICE:NAME."""
     uri: Annotated[Text, Field(max_length=2048)]
-    """Where the adapter is, in any form that model.uri takes."""
+    """Where the adapter is, in any form that model.uri takes but oci://."""
 
     rules: ClassVar[tuple[ValidationRule, ...]] = (
         ValidationRule(

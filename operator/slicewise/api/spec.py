@@ -135,14 +135,14 @@ class Spec(Template):
             field="modelPool",
         ),
         ValidationRule(
-            "!has(self.modelPool) || !has(self.model.requirements) && "
+            "!has(self.modelPool) || !has(self.model.requirements) && !self.model.uri.startsWith('oci:') && "
             "(!has(self.adapters) || size(self.adapters) == 0) && "
             "(!has(self.server) || !has(self.server.image) && !has(self.server.parallelism) && "
             "(!has(self.server.compile) || !self.server.compile) && "
             "(!has(self.server.engine) || self.server.engine != 'vllm'))",
             lambda self: not (self.model_pool and (self.adapters or self.needs_own_process)),
-            "members share a process, and so cannot have adapters, model.requirements, or server.image, compile, "
-            "parallelism or the engine vllm",
+            "members share a process, and so cannot have adapters, oci:// weights, model.requirements, or "
+            "server.image, compile, parallelism or the engine vllm",
             field="modelPool",
         ),
     )

@@ -133,6 +133,25 @@ class Fallback(Struct):
     """Why it is not used."""
 
 
+class Startup(Struct):
+    """The seconds that each phase of a pod's start took. They are those of the latest pod that differed much."""
+
+    container: float
+    """From being placed until the server was launched: mostly pulling images and mounting volumes."""
+    imports: float
+    """Starting Python, and importing the model's libraries."""
+    download: float
+    """Fetching the weights, beyond the time of the imports that ran meanwhile."""
+    load: float
+    """Building the model on its device."""
+    warm_up: float
+    """Checking fast paths, compiling, and running sample requests."""
+
+    @property
+    def total(self) -> float:
+        return self.container + self.imports + self.download + self.load + self.warm_up
+
+
 class Pin(Struct):
     """The weights that every pod of the revision must load. A revision of an earlier release has no pin."""
 
@@ -172,6 +191,7 @@ class Revision(Struct):
     """How often `retry` had read the source anew when the revision was made. This is part of its name."""
     fallbacks: list[Fallback] | None = None
     """The fast paths that some of its pods do without."""
+    startup: Startup | None = None
     last_restart: Restart | None = None
     device: Device | None = None
     cards: list[str] | None = None

@@ -17,6 +17,7 @@ from slicewise.api.schema import Count, Duration, ObjectName, Opaque, Quantity, 
 
 URI_PATTERN = r"^(hf://[^/]|s3://[^/]|gs://[^/]|https?://[^/]|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/|$)|file:///)"
 
+_IMAGE_URI_PATTERN = "^oci://[A-Za-z0-9][-A-Za-z0-9_.:/@]*$"
 DEFAULT_FEATURE_CACHE_SIZE = "256Mi"
 _IS_VLLM = "has(self.engine) && self.engine == 'vllm'"
 _IS_CUSTOM = f"!({_IS_VLLM}) && (has(self.command) || has(self.args) || has(self.port) || has(self.readinessPath))"
@@ -81,7 +82,7 @@ class Model(Struct):
     """The model to serve."""
 
     uri: Annotated[Text, Field(max_length=2048)]
-    """Where the model is: hf://org/name[@revision], s3://, gs://, https://, pvc://claim/path or file:///path."""
+    """Where the model is: hf://org/name[@revision], s3://, gs://, https://, oci://, pvc://claim/path or file:///path."""
     task: Task | None = None
     """The model's task. By default it is detected from the model's files."""
     handler: Annotated[Text, Field(max_length=256, pattern=r"^[A-Za-z0-9_./-]+\.py:[A-Za-z_]\w*$")] | None = None
@@ -98,9 +99,10 @@ class Model(Struct):
 
     rules: ClassVar[tuple[ValidationRule, ...]] = (
         ValidationRule(
-            f"self.uri.matches('{URI_PATTERN}')",
-            lambda self: bool(re.match(URI_PATTERN, self.uri)),
-            "must be hf://org/name[@revision], s3://, gs://, https://, pvc://claim/path or file:///absolute/path",
+            f"self.uri.matches('{URI_PATTERN}') || self.uri.matches('{_IMAGE_URI_PATTERN}')",
+            lambda self: bool(re.match(URI_PATTERN, self.uri) or re.fullmatch(_IMAGE_URI_PATTERN, self.uri)),
+            "must be hf://org/name[@revision], s3://, gs://, https://, oci://registry/name:tag, pvc://claim/path or "
+            "file:///absolute/path",
             field="uri",
         ),
         ValidationRule(
@@ -116,6 +118,11 @@ class Model(Struct):
             field="requirements",
         ),
     )
+
+    @property
+    def image(self) -> str | None:
+        """The image that holds the model's files, if the URI names one."""
+        return self.uri.removeprefix("oci://") if self.uri.startswith("oci://") else None
 
 
 class Batching(Struct):
@@ -317,7 +324,14 @@ class Template(Struct):
     @property
     def needs_own_process(self) -> bool:
         server = self.server or Server()
-        return bool(self.model.requirements or server.image or server.compile or server.parallelism or server.is_vllm)
+        return bool(
+            self.model.requirements
+            or self.model.image
+            or server.image
+            or server.compile
+            or server.parallelism
+            or server.is_vllm
+        )
 
     @property
     def gpus(self) -> int:

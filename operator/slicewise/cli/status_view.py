@@ -46,6 +46,9 @@ def _parts(service: InferenceService, top: headline.Headline) -> Iterator[Render
         yield _fact("URL", f"{status.url}/v2/models/{service.metadata.name}")
     if status.scaling:
         yield _fact("Replicas", f"{status.scaling.replicas}, {status.scaling.reason}")
+    if startup := next((each.startup for each in status.revisions if each.startup), None):
+        phases = ", ".join(f"{name.replace('_', '-')} {seconds:g} s" for name, seconds in startup if seconds)
+        yield _fact("Start", f"{startup.total:.1f} s: {phases}")
     if status.sizing:
         yield _fact("GPU", f"{status.sizing.kind}; {status.sizing.reason}")
     for kind, label in _WARNINGS.items():

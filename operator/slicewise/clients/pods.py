@@ -18,7 +18,7 @@ from slicewise.shared.replay import ReplayPage
 from slicewise.shared.trial import EventPage
 from slicewise_common.adapters import AdapterState
 from slicewise_common.members import MemberState, PoolPodState
-from slicewise_common.server_state import SampleMeasurement, ServerState, StartupPhase
+from slicewise_common.server_state import SampleMeasurement, ServerState, StartupPhase, StartupTimes
 
 # A pod answers from memory, and a reconcile waits for it.
 _TIMEOUT = aiohttp.ClientTimeout(total=2)
@@ -121,6 +121,7 @@ class PodClient:
             retrying=answer.get("retrying") is True,
             gives_embeddings=answer.get("gives_embeddings") is True,
             adapters=_adapters(answer.get("adapters")),
+            startup=_startup(answer.get("startup")),
         )
 
     async def pool_pod_state(self, url: str) -> PoolPodState | None:
@@ -161,6 +162,12 @@ def _measured(answer: object) -> SampleMeasurement | None:
         rate=_measurement(answer.get("rate")),
         memory_mib=_measurement(answer.get("memory_mib")),
     )
+
+
+def _startup(answer: object) -> StartupTimes | None:
+    if not isinstance(answer, dict):
+        return None
+    return StartupTimes(*(_measurement(answer.get(part)) or 0 for part in StartupTimes.__struct_fields__))
 
 
 def _measurement(value: object) -> float | None:

@@ -63,8 +63,8 @@ def api_server(home: Home, network: Network) -> list[str]:
         "etcd-cafile": authority,
         "etcd-certfile": certificate,
         "etcd-keyfile": key,
-        # This feature needs a newer etcd than conda-forge has.
-        "feature-gates": "SizeBasedListCostEstimate=false",
+        # The first needs a newer etcd than conda-forge has. The second is on by default only from Kubernetes 1.35.
+        "feature-gates": "SizeBasedListCostEstimate=false,ImageVolume=true",
         "authorization-mode": "RBAC",
         # OpenShift has this plugin on, so the chart's rights must suffice for it.
         "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from slicewise.api.status import Fallback, Restart, Role, Status
+from slicewise.api.status import Fallback, Restart, Role, Startup, Status
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,8 @@ class WorkloadState:
     """Whether one of its servers has said that its task gives embeddings."""
     lacks_adapters: bool = False
     """Whether it is a canary, and one of its ready pods does not serve an adapter that stable serves."""
+    startup: Startup | None = None
+    """The phases of the start of its newest pod that has reported them."""
     cards: tuple[str, ...] = ()
     """The models of GPU that its pods have."""
     model_pool: str | None = None

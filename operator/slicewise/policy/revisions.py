@@ -9,7 +9,7 @@ from typing import NamedTuple
 from slicewise.api.experiment import Variant
 from slicewise.api.history import PastRevision
 from slicewise.api.service import InferenceService
-from slicewise.api.status import Draining, Revision, Role
+from slicewise.api.status import Draining, Revision, Role, Startup
 from slicewise.api.template import Gpu, Template
 from slicewise.policy import rollout, weights
 from slicewise.policy.autoscaling.decision import differs_much
@@ -169,12 +169,17 @@ class RevisionPlanner:
             "fallbacks": fallbacks.of(revision, workload),
             "last_restart": restarts.latest(revision.last_restart, workload.restart),
             "pin": weights.updated(revision.pin, workload),
+            "startup": _startup(revision.startup, workload.startup),
             "cards": list(workload.cards) or revision.cards,
             "ready_replicas": workload.ready,
             "has_served": revision.has_served or workload.ready > 0,
             "weights": sorted({*remembered, *filter(None, workload.weights)}),
         }
         return revision.model_copy(update=update)
+
+
+def _startup(stored: Startup | None, latest: Startup | None) -> Startup | None:
+    return latest if latest and differs_much(stored.total if stored else None, latest.total) else stored
 
 
 def retire(

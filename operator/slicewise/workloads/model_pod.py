@@ -18,6 +18,7 @@ from slicewise.policy.pods import requests, spreading
 from slicewise.workloads import adapters, base_pod, pins, security_context, storage
 from slicewise.workloads.engines import engine_for
 from slicewise.workloads.engines.profile import EngineConfig, EngineProfile
+from slicewise_common.variables import IMMUTABLE_SOURCE_VARIABLE
 
 MANAGED_LABELS = {names.MANAGED_BY_LABEL: names.MANAGER, names.COMPONENT_LABEL: names.MODEL_COMPONENT}
 SCRATCH_VOLUME: Json = {"name": "slicewise-scratch", "emptyDir": {}}
@@ -179,7 +180,8 @@ def _mounts(config: EngineConfig, pod: Pod) -> list[Json]:
 def _with_environment(container: Json, config: EngineConfig, own: dict[str, str], *, downloads: bool) -> Json:
     """Only the container that downloads gets the store's credentials, and the list of adapters."""
     for_adapters = adapters.environment(config.template) if downloads and config.defaults.adapters else {}
-    fields = environment(config.template, own | for_adapters | config.defaults.env, with_secret=downloads)
+    for_image = {IMMUTABLE_SOURCE_VARIABLE: "1"} if config.template.model.image else {}
+    fields = environment(config.template, own | for_adapters | for_image | config.defaults.env, with_secret=downloads)
     return container | fields | {"env": [*container.get("env", ()), *fields["env"]]}
 
 

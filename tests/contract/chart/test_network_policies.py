@@ -14,6 +14,7 @@ from slicewise.api import names
 from slicewise.api.service import Metadata
 from slicewise.api.status import Revision
 from slicewise.cli.commands import programs
+from slicewise.controller.router.member_lists import MemberListPublisher
 from slicewise.controller.router.reconcile import RouterReconciler
 from slicewise.controller.runtime.cache import ClusterCache
 from slicewise.controller.runtime.writer import Writer
@@ -80,8 +81,9 @@ class Installation:
         for policy in existing:
             self.cache.put(NETWORK_POLICIES, stored(policy))
         measurements = MagicMock(router_cores=lambda _: 0)
+        writer = Writer(self.api, self.cache)
         self.front = RouterReconciler(
-            self.cache, Writer(self.api, self.cache), measurements, settings_of(objects).router
+            self.cache, writer, measurements, settings_of(objects).router, MemberListPublisher(self.cache, writer)
         )
         with suppress(ApiError):
             asyncio.run(self.front.reconcile("team"))

@@ -30,7 +30,7 @@ VALID = {
     "nulls": manifest(gpu=None, scaling={"minReplicas": None}, pod={"labels": {"a": None}}),
     **{
         uri: manifest(model={"uri": uri})
-        for uri in ("s3://b/k", "gs://b", "https://h/m.zip?s=1", "pvc://c", "pvc://c/p")
+        for uri in ("s3://b/k", "gs://b", "https://h/m.zip?s=1", "pvc://c", "pvc://c/p", "oci://r.io/m:v1")
     },
     "an objective": manifest(slo={"latency": "200ms", "percentile": 99.9}, server={"compile": False}),
     "another engine": manifest(server={"image": "e", "args": ["$(MODEL)"], "port": 80, "readinessPath": "/up"}),

@@ -15,6 +15,7 @@ from tests.support.http import outputs, tensor
 from tests.support.servers.model_server import server_process
 from tests.support.waiting import until
 
+MODEL_IMAGE = "registry.example.com/seven:v1"
 ONES = {"inputs": [tensor("x", "FP32", [1, 1], [1.0])]}
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from slicewise_common.limits import GPU_MEMORY_VARIABLE
+from slicewise_common.variables import GPU_MEMORY_VARIABLE
 from slicewise_server.core.errors import LoadError
 from slicewise_server.core.settings import DeviceKind
 

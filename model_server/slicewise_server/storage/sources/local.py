@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
+from slicewise_common.variables import IMMUTABLE_SOURCE_VARIABLE
 from slicewise_server.core.errors import LoadError
 from slicewise_server.core.settings import ModelSettings
 from slicewise_server.storage import archives, artifacts, fingerprint, optimization_record
@@ -55,6 +56,7 @@ class LocalFiles:
     def __init__(self, settings: ModelSettings, cache: ModelCache, selection: FileSelection | None = None) -> None:
         self._path = local_path(settings.uri)
         self._has_handler = settings.handler is not None
+        self._is_immutable = bool(os.environ.get(IMMUTABLE_SOURCE_VARIABLE)) and selection is None
         self._cache = cache
         self._selection = selection
         # A pod's restarted container, or another pod, may need the copy after the original has changed.
@@ -80,7 +82,7 @@ class LocalFiles:
         if self._is_archive:
             with writing(self._cache.folder):
                 return self._copy(listing, version)
-        if self._is_worth_copying(listing):
+        if self._is_worth_copying(listing) and not self._is_immutable:
             try:
                 return self._copy(listing, version)
             except OSError as error:

@@ -9,11 +9,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+import msgspec
+
 from slicewise.api import names
 from slicewise.api.schema import Json
-from slicewise.api.status import Fallback
+from slicewise.api.status import Fallback, Startup
 from slicewise.clients.pods import PodClient
 from slicewise.policy.observed import StartupBenchmark, StartupStage, WorkloadState
+from slicewise.policy.status import diagnosis
 from slicewise.shared.pods import container_statuses, is_serving, is_vllm, pod_url, reports_state
 from slicewise_common.server_state import ServerState, StartupPhase
 
@@ -52,6 +55,7 @@ class ServerStatePoller:
         starting = filter(None, self.states(pod for pod in pods if not is_serving(pod)))
         stages = [StartupStage(each.phase.value, each.note, each.retrying) for each in starting if not _is_ready(each)]
         serving = self.states(filter(is_serving, pods))
+        newest_first = sorted(pods, key=lambda pod: pod["metadata"].get("creationTimestamp", ""), reverse=True)
         return replace(
             workload,
             stage=min(stages, default=None),
@@ -60,6 +64,7 @@ class ServerStatePoller:
             measured=_benchmark(self.states(pods)),
             fallbacks=tuple(map(_fallbacks, serving)),
             gives_embeddings=any(state.gives_embeddings for state in serving if state),
+            startup=next(filter(None, map(_startup, newest_first, self.states(newest_first))), None),
         )
 
     async def ask_newly_ready(self, pods: Iterable[Json], revisions: Collection[str]) -> None:
@@ -121,6 +126,13 @@ def _source_readers(pods: Iterable[Json]) -> Iterable[Json]:
 
 def _is_ready(state: ServerState | None) -> bool:
     return state is not None and state.phase is StartupPhase.READY
+
+
+def _startup(pod: Json, state: ServerState | None) -> Startup | None:
+    if state is None or state.startup is None:
+        return None
+    phases = {name: round(seconds, 1) for name, seconds in msgspec.structs.asdict(state.startup).items()}
+    return Startup(container=diagnosis.seconds_until_launch(pod), **phases)
 
 
 def _benchmark(states: Iterable[ServerState | None]) -> StartupBenchmark | None:

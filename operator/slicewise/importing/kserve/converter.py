@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slicewise.api import names
 from slicewise.api.schema import Json
-from slicewise.importing.kserve import gpus, scaling, serving, serving_runtimes
+from slicewise.importing.kserve import gpus, model_mesh, scaling, serving, serving_runtimes
 from slicewise.importing.manifest_reader import LeftOut, ManifestError, ManifestReader, non_empty
 
 GROUP = "serving.kserve.io"
@@ -34,13 +34,24 @@ def convert(document: Json, runtimes: Mapping[str, Json]) -> Conversion:
     annotations = metadata.part("annotations")
     framework, container = _model_container(predictor)
     container.take("name", str)
-    spec = serving.convert(name, framework, predictor, container, runtimes)
-    spec |= scaling.convert(predictor, annotations, spec.get("server", {}))
+    is_member = model_mesh.take_mode(annotations, container)
+    spec = serving.convert(name, framework, predictor, container, {} if is_member else runtimes)
+    spec |= (
+        {"modelPool": model_mesh.POOL} if is_member else scaling.convert(predictor, annotations, spec.get("server", {}))
+    )
     source.todos += _unsupported_features(source.part("spec"), metadata)
     for field in _SET_BY_THE_CLUSTER:
         metadata.fields.pop(field, None)
     annotations.fields.pop("kubectl.kubernetes.io/last-applied-configuration", None)
     labels_and_annotations = {each: _take_portable(metadata.part(each)) for each in ("labels", "annotations")}
+    # ModelMesh honours no pod settings of a service, so a member's are reported as left out.
+    spec |= {} if is_member else _take_pod(predictor, container, labels_and_annotations)
+    head = non_empty(name=name, namespace=metadata.take("namespace", str), **deepcopy(labels_and_annotations))
+    manifest = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": head, "spec": spec}
+    return Conversion(manifest, list(dict.fromkeys(source.todos)), [*source.left_out, *source.leftovers()])
+
+
+def _take_pod(predictor: ManifestReader, container: ManifestReader, labels_and_annotations: Mapping[str, Json]) -> Json:
     gpu = gpus.take(container.part("resources"))
     resources = container.take("resources", dict) or {}
     pod = non_empty(
@@ -52,10 +63,7 @@ def convert(document: Json, runtimes: Mapping[str, Json]) -> Conversion:
         # KServe copies the service's labels and annotations to its pods.
         **{each: own | _take_portable(predictor.part(each)) for each, own in labels_and_annotations.items()},
     )
-    head = non_empty(name=name, namespace=metadata.take("namespace", str), **deepcopy(labels_and_annotations))
-    manifest = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": head}
-    manifest["spec"] = spec | non_empty(gpu=gpu, pod=pod)
-    return Conversion(manifest, list(dict.fromkeys(source.todos)), [*source.left_out, *source.leftovers()])
+    return non_empty(gpu=gpu, pod=pod)
 
 
 def runtime_of(document: Json, runtimes: Mapping[str, Json]) -> Json | None:

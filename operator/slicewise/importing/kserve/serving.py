@@ -20,7 +20,7 @@ _REPLACED_RUNTIMES = (
     "kserve-xgbserver",
     "kserve-lgbserver",
 )
-_SCHEMES = ("hf://", "s3://", "gs://", "http://", "https://", "pvc://", "file:///")
+_SCHEMES = ("hf://", "s3://", "gs://", "http://", "https://", "oci://", "pvc://", "file:///")
 
 
 def runtime_name(framework: str | None, container: ManifestReader, runtimes: Mapping[str, Json]) -> str | None:

@@ -19,7 +19,8 @@ from slicewise.policy.pods.vllm import given_flags
 
 LLAMA_CPP = "ghcr.io/ggml-org/llama.cpp:server"
 LLAMA_CPP_PACKAGES = ("llama.cpp ==9222 cpu_*",)
-# This variable adds images, such as an earlier release's. It is a JSON object from each name to its program's path.
+# This variable adds images, such as an earlier release's. It is a JSON object from each name to its program's path
+# or, for an image that is mounted as a volume, to a folder.
 EXTRA_IMAGES_VARIABLE = "SLICEWISE_LOCAL_IMAGES"
 # This variable has the path of the `vllm` command that stands for vLLM's images. By default, it is the one on PATH.
 VLLM_VARIABLE = "SLICEWISE_LOCAL_VLLM"
@@ -53,12 +54,14 @@ class Image:
     """Changes a container's arguments to those that the program needs on this machine."""
 
 
+def extra_images() -> dict[str, Path]:
+    return {name: Path(path) for name, path in json.loads(os.environ.get(EXTRA_IMAGES_VARIABLE, "{}")).items()}
+
+
 async def pull(name: str) -> Image:
     if name == LLAMA_CPP:
         return Image(await asyncio.to_thread(tools.install, LLAMA_CPP_PACKAGES), "llama-server", user="0")
-    extra_images = json.loads(os.environ.get(EXTRA_IMAGES_VARIABLE, "{}"))
-    if name in extra_images:
-        program = Path(extra_images[name])
+    if program := extra_images().get(name):
         return Image(program.parent, program.name, _server_environment())
     vllm_images = _vllm_images()
     if name in vllm_images:

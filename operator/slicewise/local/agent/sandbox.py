@@ -16,7 +16,7 @@ from slicewise.api.schema import Json
 from slicewise.api.service import Key
 from slicewise.kube.client import SERVICE_ACCOUNTS, Kind, Kubernetes
 from slicewise.local.agent.claims import CLAIMS, VOLUMES
-from slicewise.local.agent.images import Image
+from slicewise.local.agent.images import EXTRA_IMAGES_VARIABLE, Image, extra_images
 from slicewise.local.agent.nvidia.cards import Slot
 from slicewise.local.host import pki
 from slicewise.local.host.home import Home
@@ -128,6 +128,11 @@ class Sandbox:
         return re.sub(pattern, lambda found: f"{found[1]}{mounts[found[2]]}", text)
 
     async def _folder_of(self, volume: Json) -> Path:
+        if image := volume.get("image"):
+            folder = extra_images().get(image["reference"])
+            if folder is None:
+                raise SetupError(f"the local cluster mounts only the images in {EXTRA_IMAGES_VARIABLE}")
+            return folder
         if claimed := volume.get("persistentVolumeClaim"):
             get = self.host.kubernetes.get
             claim = await get(CLAIMS, Key(self.pod["metadata"]["namespace"], claimed["claimName"]))
@@ -138,7 +143,7 @@ class Sandbox:
         return Path(volume["hostPath"]["path"]) if "hostPath" in volume else self.folder / "volumes" / volume["name"]
 
     async def _fill(self, folder: Path, volume: Json) -> None:
-        if "hostPath" in volume or "persistentVolumeClaim" in volume:
+        if volume.keys() & {"hostPath", "image", "persistentVolumeClaim"}:
             return
         files: dict[str, bytes] = {}
         if source := volume.get("configMap"):

@@ -46,8 +46,9 @@ def _decide_count(
     if spec.replicas is not None:
         return ScalingStatus(replicas=spec.replicas, reason="fixed by spec.replicas")
     if last is None or last.replicas < scaling.min_replicas:
-        reason = "minReplicas" if scaling.min_replicas else "one replica runs until the service has been idle"
-        return ScalingStatus(replicas=max(scaling.min_replicas, 1), reason=reason)
+        return ScalingStatus(
+            replicas=scaling.min_replicas, reason="minReplicas" if scaling.min_replicas else "no request yet"
+        )
     if last.replicas > scaling.replica_limit:
         return ScalingStatus(replicas=scaling.replica_limit, reason="maxReplicas")
 
@@ -55,6 +56,8 @@ def _decide_count(
     wanted, why = _highest_count(spec, signals, last.replicas)
     if not last.replicas:
         if signals.backlog or (isinstance(signals.load, ServiceLoad) and signals.load.arrivals):
+            if signals.backlog and wanted > 1:
+                return ScalingStatus(replicas=min(wanted, scaling.replica_limit), reason=why)
             return ScalingStatus(replicas=1, reason="a request is waiting")
         return ScalingStatus(replicas=1, reason=why) if _query_wants_replicas(spec, signals, 0) else unchanged
     if not scaling.min_replicas and _is_idle(spec, signals) and not _query_wants_replicas(spec, signals, 1):

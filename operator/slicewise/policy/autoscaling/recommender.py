@@ -27,6 +27,8 @@ _HOLD_AFTER_GAP_SECONDS = 300
 _USUAL_INTERVAL_SECONDS = 5
 # Moving means never quite reach zero, so a rate below one request in 100 s counts as idle.
 _IDLE_RATE = 0.01
+# Requests that wait for a cold start can wait this part of it more, rather than have replicas started just for that.
+_NEGLIGIBLE_WAIT = 0.1
 
 
 class ScalingGoal(NamedTuple):
@@ -89,6 +91,7 @@ class Recommender:
         self._active_at = now
         self._hold = _ReplicaHold(0, now, "")
         self._may_be_overdue = True
+        self._waking_since: datetime | None = None
 
     def observe(self, load: ServiceLoad | Unknown, state: ScalingState, now: datetime) -> None:
         """Learns from the load that was measured at `now`. A measurement that has been seen before is ignored."""
@@ -117,6 +120,7 @@ class Recommender:
         if backlog or not state.ready:
             self._active_at = now
         self._cold_start = state.cold_start or self._cold_start
+        self._waking_since = (self._waking_since or now) if backlog and not state.ready else None
         capacity = self._mixed_capacity(state.shares)
         if capacity and backlog and (self._may_be_overdue or not state.ready):
             self._hold_for_backlog(backlog, capacity, state.ready, now)
@@ -204,7 +208,12 @@ class Recommender:
         """Clients that wait for each answer send no more than is served, so only the backlog shows their demand."""
         # 500 overdue requests, an SLO of 1 s and 10 requests/s a replica call for 50, but the count at most doubles.
         seconds = self._allowed_wait + self._unloaded_latency
-        replicas = min(math.ceil(backlog / seconds / capacity), max(2 * ready, 1))
+        replicas = min(math.ceil(backlog / seconds / capacity), 2 * ready)
+        if self._waking_since:
+            # With no pod there is nothing to double. A burst gets all its replicas at once. Requests that have built up
+            # over 20 s get those that could serve them in 20 s, which is what their rate calls for.
+            built_up = (now - self._waking_since).total_seconds()
+            replicas = math.ceil(backlog / max(seconds, built_up, _NEGLIGIBLE_WAIT * self.cold_start) / capacity)
         if replicas > ready and (replicas >= self._hold.replicas or now >= self._hold.until):
             hold_seconds = min(max(self.cold_start, MIN_HOLD_SECONDS), max(self.goal.max_window_seconds, 1))
             until = max(now + timedelta(seconds=hold_seconds), self._hold.until)

@@ -31,7 +31,9 @@ def for_gpu_pod(model: Model, device: Device, available: Sequence[AvailableDevic
 
 def _downloads_into_pod(model: Model) -> bool:
     """The server copies a handler's local files, whatever their size."""
-    return model.cache is None and (model.handler is not None or not model.uri.startswith(("pvc://", "file://")))
+    return model.cache is None and (
+        model.handler is not None or not model.uri.startswith(("pvc://", "oci://", "file://"))
+    )
 
 
 def _disk_mib(candidates: Sequence[AvailableDevice]) -> int:

@@ -101,6 +101,16 @@ def is_stuck(pod: Json, now: datetime) -> bool:
     return creating and _age(pod, now) > _STUCK_AFTER
 
 
+def seconds_until_launch(pod: Json) -> float:
+    """Returns the time from being scheduled until the first container ran, or 0 if a restart has hidden that."""
+    placed = condition(pod, "PodScheduled").get("lastTransitionTime")
+    first = next(iter(container_statuses(pod)), {})
+    launched = first.get("state", {}).get("running", {}).get("startedAt")
+    if not (placed and launched) or first.get("restartCount"):
+        return 0
+    return max((datetime.fromisoformat(launched) - datetime.fromisoformat(placed)).total_seconds(), 0)
+
+
 def is_shutting_down(pod: Json, now: datetime) -> bool:
     """A pod past its grace period does not count, since on a lost node it could stay for ever."""
     return is_terminating(pod) and now < datetime.fromisoformat(pod["metadata"]["deletionTimestamp"])

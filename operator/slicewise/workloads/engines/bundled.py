@@ -5,7 +5,7 @@ from slicewise.api.schema import Json
 from slicewise.api.template import DEFAULT_FEATURE_CACHE_SIZE, Batching
 from slicewise.workloads import base_pod, pins, storage
 from slicewise.workloads.engines.profile import EngineConfig, EngineProfile
-from slicewise_common.limits import GPU_MEMORY_VARIABLE
+from slicewise_common.variables import GPU_MEMORY_VARIABLE
 
 
 def _container(config: EngineConfig) -> Json:

@@ -169,7 +169,7 @@ def test_a_canary_waits_for_approval_and_knative_annotations_become_fields():
     [
         ({"model": hugging_face(args=["--workers", "1"])}, 'left out: spec.predictor.model.args: "--workers 1"'),
         ({"model": hugging_face(), "logger": {"mode": "all"}}, "left out: spec.predictor.logger.mode"),
-        ({"model": hugging_face(storageUri="oci://a/b")}, "needs work: oci://a/b cannot be read"),
+        ({"model": hugging_face(storageUri="hdfs://a/b")}, "needs work: hdfs://a/b cannot be read"),
         ({"model": hugging_face(storageUri=None, storage={"key": "k", "path": "p"})}, "replace BUCKET"),
         ({"model": hugging_face(resources={"limits": {"nvidia.com/mig-1g.5gb": 2}})}, "a pod can use one slice"),
         ({"model": hugging_face(), "scaleMetric": "cpu", "scaleTarget": 60}, "scaling by cpu at 60 is not kept"),
@@ -316,3 +316,25 @@ def test_what_is_left_out_is_marked_where_it_belongs():
         "    # Left out: spec.predictor.containerConcurrency: 4",
         '  # Left out: spec.predictor.model.workingDir: "/a\\u2028b: c"',
     ]
+
+
+def test_the_services_of_modelmesh_become_members_of_one_pool():
+    mesh = {"serving.kserve.io/deploymentMode": "ModelMesh"}
+    forest = {"modelFormat": {"name": "sklearn"}, "runtime": "mlserver-1.x", "storageUri": "s3://b/forest.joblib"}
+    on_claim = {
+        "modelFormat": {"name": "xgboost"},
+        "storageUri": "pvc://models/trees",
+        "resources": {"limits": {"cpu": 1}},
+    }
+    storage = {"s3": {"secretKey": "minio", "bucket": "b"}}
+    (*members, pool), notes = imported(
+        theirs(mesh | {"serving.kserve.io/secretKey": "minio"}, predictor={"model": forest}),
+        theirs(mesh, predictor={"model": on_claim}),
+        theirs(kind="Predictor", modelType={"name": "onnx"}, path="mnist.onnx", storage=storage),
+    )
+    assert [(each["model"]["uri"], each["modelPool"], "pod" in each) for each in members] == [
+        (uri, "modelmesh", False) for uri in ("s3://b/forest.joblib", "pvc://models/trees", "s3://b/mnist.onnx")
+    ]
+    assert (pool["allowCode"], pool["pod"]["envFrom"]) == (True, [{"secretRef": {"name": "minio"}}])
+    assert pool["pod"]["volumes"] == [{"name": "models-0", "persistentVolumeClaim": {"claimName": "models"}}]
+    assert "left out: spec.predictor.model.resources.limits.cpu" in notes

@@ -5,8 +5,9 @@ import yaml
 
 from slicewise.api import names
 from slicewise.api.service import Metadata
-from slicewise.api.status import PodDefaults
+from slicewise.api.status import PodDefaults, Revision, Role
 from slicewise.workloads.deployment import DeploymentWorkload
+from slicewise.workloads.model_pod import pod_template
 from tests.support.operator.scenario import Scenario
 
 
@@ -126,3 +127,16 @@ def test_replicas_spread_over_zones_and_only_those_without_a_slice_over_nodes(sp
         "topologySpreadConstraints"
     ]
     assert [each["topologyKey"] for each in rules] == [names.ZONE_LABEL, names.HOST_LABEL][:keys]
+
+
+def test_weights_in_an_image_are_mounted_as_a_volume_and_not_copied():
+    template = {"model": {"uri": "oci://registry.example.com/org/model:v1"}}
+    spec = pod_template("m", Revision(name="m-1", role=Role.STABLE, image="i", template=template))["spec"]
+    (container,) = spec["containers"]
+    image = {"reference": "registry.example.com/org/model:v1", "pullPolicy": "IfNotPresent"}
+    assert {"name": "slicewise-source", "image": image} in spec["volumes"]
+    assert {"name": "slicewise-source", "mountPath": "/mnt/slicewise/source", "readOnly": True} in container[
+        "volumeMounts"
+    ]
+    assert container["args"][1] == "file:///mnt/slicewise/source/models"
+    assert {"name": "SLICEWISE_IMMUTABLE_SOURCE", "value": "1"} in container["env"]

@@ -102,7 +102,9 @@ def test_a_running_revision_keeps_its_request_and_a_stranded_one_follows_the_clu
 
 
 def test_a_whole_gpu_is_never_taken_for_a_slice_that_is_cut_later_under_the_single_strategy():
-    device = provider.device_for(Gpu(count=1), available_devices([node("n", discovered(H100, "single", 81559), gpu=2)]))
+    device = provider.device_for(
+        GpuRequest(Gpu(count=1)), available_devices([node("n", discovered(H100, "single", 81559), gpu=2)])
+    )
     assert not scheduling.selects(placement({}, device), SINGLE)
 
 

@@ -1,0 +1,6 @@
+"""Names the variables by which the operator tells a server about its pod."""
+
+GPU_MEMORY_VARIABLE = "SLICEWISE_GPU_MEMORY_MIB"
+"""Holds the server's part of the memory of a card that it shares."""
+IMMUTABLE_SOURCE_VARIABLE = "SLICEWISE_IMMUTABLE_SOURCE"
+"""It is set if the model's files are in an image. They cannot change, and so need not be copied."""
