@@ -49,7 +49,7 @@ class Server:
         found: Counter[str] = Counter()
         for family in text_string_to_metric_families(self._get("/metrics").data.decode()):
             for sample in family.samples:
-                labels = [value for label, value in sample.labels.items() if label != "model"]
+                labels = [value for label, value in sample.labels.items() if label not in ("model", "model_pool")]
                 found[":".join([sample.name.removeprefix("slicewise_server_"), *labels])] = sample.value
         return found
 
@@ -67,12 +67,16 @@ class Server:
 
 @contextmanager
 def serving(
-    model: Path | str, *flags: str, log: Path, launcher: Callable[[list[str], Path], Any] = launch
+    model: Path | str,
+    *flags: str,
+    log: Path,
+    launcher: Callable[[list[str], Path], Any] = launch,
+    command: str = "serve",
 ) -> Iterator[Server]:
     """Yields the server once it is ready."""
     port = free_port()
     log.write_text("")
-    server = Server(launcher(["serve", str(model), f"--port={port}", *flags], log), port, log)
+    server = Server(launcher([command, str(model), f"--port={port}", *flags], log), port, log)
     try:
         server.wait_until_ready()
         yield server

@@ -35,6 +35,7 @@ def stages(device: str) -> list[list[Step]]:
         [Step("distilbert", 140, "benchmarks.gpu.encoder_speed", ("distilbert",))],
         [Step("resnet-50", 140, "benchmarks.gpu.encoder_speed", ("resnet-50",))],
         [Step("memory-cap", 180, "benchmarks.gpu.memory_cap")],
+        [Step("pool", 120, "benchmarks.gpu.pool")],
         [Step("bert-large", 180, "benchmarks.gpu.encoder_speed", ("bert-large",), is_optional=True)],
     ]
 

@@ -32,6 +32,7 @@ def test_a_service_sleeps_across_restarts_and_every_request_that_wakes_it_is_ans
         return condition(service, "Ready")["reason"] == "ScaledToZero"
 
     namespace.serve(scaling={"minReplicas": 0, "idleAfter": "1h"})
+    assert (namespace.pods(), namespace.infer()[1]) == ([], 200)
     old_routers = set(namespace.names("pods", ROUTERS))
     namespace.kubectl.run("rollout", "restart", "deployment/slicewise-router")
     namespace.restart_operator()

@@ -96,3 +96,14 @@ def test_a_server_whose_gpu_is_broken_exits(serve, tmp_path):
             server.post(INFER, numbers(1))
         assert until(server.process.poll, seconds=30) == 1
         assert "can no longer be used" in server.log()
+
+
+@needs_cuda
+def test_a_server_on_a_shared_card_keeps_within_its_share(serve, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLICEWISE_GPU_MEMORY_MIB", "1536")
+    source = OVERFLOWS.replace("torch.cuda.set_per_process_memory_fraction", "print")
+    with serve(*handler(tmp_path, source)) as server:
+        assert outputs(server.post(INFER, numbers(*range(32))).json()) == {"x": list(range(32))}
+        metrics = server.metrics()
+    assert metrics["out_of_memory_total"] > 0
+    assert metrics["gpu_memory_bytes:reserved"] <= metrics["gpu_memory_bytes:total"] == 2**30

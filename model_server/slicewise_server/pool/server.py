@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import multiprocessing
+import os
 import resource
 import signal
 from contextlib import AsyncExitStack, closing, suppress
 from importlib import import_module
 
 from slicewise_common.transport.listener import Listener
+from slicewise_server.core.deferred_imports import paused_collection
 from slicewise_server.core.errors import LoadError
 from slicewise_server.core.metrics import Metrics
 from slicewise_server.engines.gpu import device
@@ -33,6 +35,7 @@ _LONGEST_BATCH_SECONDS = 1
 # Before a restart, the other members have this long to answer what they have accepted. Routers retry the rest.
 _RESTART_DRAIN_SECONDS = 1
 _CACHE_TRIM_SECONDS = 30
+_ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 # These take seconds to import, which a member's first request should not wait for.
 _LIBRARIES = (
     "slicewise_server.tasks.graphs.task",
@@ -44,8 +47,13 @@ _LIBRARIES = (
 
 
 def import_libraries() -> None:
-    for name in _LIBRARIES:
-        import_module(name)
+    """A process that has asked CUDA whether there is a GPU cannot fork one that uses it. So torch asks NVML instead."""
+    os.environ[_ASK_NVML] = "1"
+    with paused_collection():
+        for name in _LIBRARIES:
+            with suppress(ModuleNotFoundError):  # A member that needs it will say so.
+                import_module(name)
+    del os.environ[_ASK_NVML]
 
 
 async def serve(settings: PoolSettings, host: str | None, port: int, tracing: ServerTracing | None) -> bool:

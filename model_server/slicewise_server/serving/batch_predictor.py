@@ -1,7 +1,7 @@
 """The batch predictor admits a request, has its task cut it into pieces, batches them and joins the results."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from time import monotonic
 from typing import TypeVar
@@ -65,7 +65,7 @@ class BatchPredictor:
         self._feature_cache = feature_cache
 
     async def warm_up(self, *, records_graphs: bool) -> None:
-        examples = await self._preparer.call(list, self._task.examples())
+        examples: list[Sequence[Piece]] = await self._preparer.call(list, self._task.examples())
         await self._batcher.warm_up(examples, records_graphs=records_graphs)
 
     async def measure(self) -> tuple[float | None, float | None]:

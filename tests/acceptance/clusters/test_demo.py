@@ -46,6 +46,7 @@ def test_the_demo_tells_its_whole_story_and_leaves_nothing(tmp_path):
         "On replay, agreement",
         "Promoted",
         "Ready on 4g",
+        "All 200 answers came from the right model",
     ):
         assert f"ok {line}" in story
     assert "serves all traffic." in story

@@ -15,7 +15,8 @@ from slicewise.api.service import InferenceService
 from slicewise.api.status import ConditionType, Role, Status
 from slicewise.cli import headline
 from slicewise.cli.demo import models
-from slicewise.cli.demo.narrator import Narrator
+from slicewise.cli.demo.model_pool import ModelPoolChapter
+from slicewise.cli.demo.narrator import Narrator, expect
 from slicewise.cli.demo.traffic import SENTENCES, DemoClients
 from slicewise.local.errors import ClusterError
 from slicewise.local.kubectl import Kubectl
@@ -30,13 +31,9 @@ _SPEC = {
     "slo": {"latency": "300ms"},
     "scaling": {"maxReplicas": 3, "scaleDownAfter": "10s"},
 }
+_H100_POOL = {"mode": "Apply", "nodeSelector": {"nvidia.com/mig.capable": "true"}}
 # The margins are wide so that few requests decide, and because pods that share this machine's cores have noisy latency.
 _CANARY = {"steps": [{"percent": 50, "hold": "10s"}], "gates": {"maxErrorIncrease": 0.05, "maxSlowdown": 2}}
-
-
-def _expect(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise ClusterError(otherwise)
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,7 @@ class DemoChapters:
         self._promote(clients)
         self._go_back(clients)
         self._repartition(clients)
+        ModelPoolChapter(self.kubectl, self.narrator, self.versions_folder / "toys").run()
 
     def _serve(self) -> DemoClients:
         self.narrator.chapter(f"1. Serve DistilBERT on a {_PROFILE} slice")
@@ -60,7 +58,7 @@ class DemoChapters:
         status = self._wait("the service to be ready", lambda status: _holds(status, ConditionType.READY))
         (pod,) = self.kubectl.get("pods", f"--selector={status.selector}")["items"]
         granted = pod["spec"]["containers"][0]["resources"]["limits"]
-        _expect(granted == {nvidia.slice_resource(_PROFILE): "1"}, f"the pod was given {granted}")
+        expect(granted == {nvidia.slice_resource(_PROFILE): "1"}, f"the pod was given {granted}")
         self.narrator.success(f"Ready at {status.url}, on one slice of the node {pod['spec']['nodeName']}")
         clients = DemoClients(str(status.url), _NAME)
         self._classify(clients)
@@ -71,7 +69,7 @@ class DemoChapters:
         with clients.sending(48) as replies:
             status = self._wait("three replicas", lambda status: status.ready_replicas == 3)
         self.narrator.success(f"3 replicas: {status.scaling and status.scaling.reason}")
-        _expect(not _failures(replies), f"{_failures(replies)} requests failed while scaling")
+        expect(not _failures(replies), f"{_failures(replies)} requests failed while scaling")
         status = self._wait("one replica", lambda status: status.replicas == 1)
         self.narrator.success(f"1 replica: {status.scaling and status.scaling.reason}")
 
@@ -81,12 +79,12 @@ class DemoChapters:
         wrong = models.mislabel(self.weights, self.versions_folder / "v2")
         with clients.sending(1) as replies:
             rollout = self._roll_out(wrong, Phase.PAUSED)
-        _expect(not _failures(replies) and not replies[rollout.revision, True], "users met the wrong version")
+        expect(not _failures(replies) and not replies[rollout.revision, True], "users met the wrong version")
         self.narrator.success(f"It answered none of the users' {replies.total()} requests")
         shown = self._slicewise("status", "--examples")
         self.narrator.success(shown[0])
         example = shown[shown.index("") + 2 :][:3]
-        _expect(all(label in str(example) for label in ("POSITIVE", "NEGATIVE")), f"no example differs: {shown}")
+        expect(all(label in str(example) for label in ("POSITIVE", "NEGATIVE")), f"no example differs: {shown}")
         for line in example:
             self.narrator.success(line.strip())
         self.narrator.success(self._slicewise("abort")[0])
@@ -98,7 +96,7 @@ class DemoChapters:
             rollout = self._roll_out(same, Phase.PROMOTED)
         for gate in rollout.replay.gates if rollout.replay else ():
             self.narrator.success(f"On replay, {gate.name}: {gate.message}")
-        _expect(not _failures(replies), f"{_failures(replies)} requests failed during the rollout")
+        expect(not _failures(replies), f"{_failures(replies)} requests failed during the rollout")
         self.narrator.success(
             f"Promoted. None of {replies.total()} requests failed; {replies[rollout.revision, True]} went to it"
         )
@@ -113,7 +111,7 @@ class DemoChapters:
         self.narrator.success(answer[0])
         for line in filter(None, answer[1:]):
             self.narrator.note(line)
-        _expect(not _failures(replies), f"{_failures(replies)} requests failed while going back")
+        expect(not _failures(replies), f"{_failures(replies)} requests failed while going back")
         self.narrator.success(f"None of {replies.total()} requests failed, and no pod had to start")
 
     def _repartition(self, clients: DemoClients) -> None:
@@ -123,12 +121,12 @@ class DemoChapters:
             status = self._wait("a verdict", lambda status: _holds(status, ConditionType.STALLED), "large")
             self.narrator.note(status.conditions[0].message)
             self.narrator.note("kubectl apply, a GPUPool in mode Apply")
-            pool = {"kind": names.POOL_KIND, "metadata": {"name": "h100"}, "spec": {"mode": "Apply"}}
+            pool = {"kind": names.POOL_KIND, "metadata": {"name": "h100"}, "spec": _H100_POOL}
             self.kubectl.apply({"apiVersion": names.API_VERSION} | pool)
             self._wait("the new slice", lambda status: _holds(status, ConditionType.READY), "large")
         for node in self.kubectl.get("gpupool", "h100")["status"]["nodes"]:
             self.narrator.success(f"{node['name']}: {' | '.join(node['gpus'])}")
-        _expect(not _failures(replies), f"{_failures(replies)} of its neighbour's requests failed")
+        expect(not _failures(replies), f"{_failures(replies)} of its neighbour's requests failed")
         self.narrator.success(
             f"Ready on {_LARGER_PROFILE}, and none of its neighbour's {replies.total()} requests failed"
         )
@@ -147,13 +145,13 @@ class DemoChapters:
         self.narrator.note(f"slicewise {' '.join(words)}")
         environment = os.environ | {"KUBECONFIG": str(self.kubectl.kubeconfig), "NO_COLOR": "1"}
         result = subprocess.run([sys.argv[0], *words], capture_output=True, text=True, env=environment, check=False)
-        _expect(result.returncode == 0, f"slicewise {verb}: {result.stderr.strip()}")
+        expect(result.returncode == 0, f"slicewise {verb}: {result.stderr.strip()}")
         return result.stdout.splitlines()
 
     def _classify(self, clients: DemoClients) -> None:
         answers = clients.classify(list(SENTENCES))
         for (sentence, expected), (label, score) in zip(SENTENCES.items(), answers, strict=True):
-            _expect(label == expected, f"{sentence!r} was called {label}")
+            expect(label == expected, f"{sentence!r} was called {label}")
             self.narrator.success(f"{label} {score:.3f}  {sentence}")
 
     def _apply(self, uri: str, name: str = _NAME, **spec: object) -> None:

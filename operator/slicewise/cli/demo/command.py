@@ -45,7 +45,7 @@ def demo(
             cleanup.callback(lambda: typer.echo(f"\nThe cluster is still up:\n\n{next_steps(home, _DESCRIBE)}"))
         else:
             cleanup.callback(cluster.down, home)
-        narrator.success("The cluster is up. Its H100s are simulated, so the model will run on the CPU.")
+        narrator.success("The cluster is up. Its GPUs are simulated, so the model will run on the CPU.")
 
         DemoChapters(Kubectl(home.kubeconfig), narrator, weights, home.state / "models").run()
         narrator.chapter(f"All of it worked, in {time.monotonic() - started:.0f} s")

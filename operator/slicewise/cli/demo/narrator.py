@@ -12,6 +12,11 @@ _POLL_SECONDS = 0.5
 _LOG_SECONDS = 5
 
 
+def expect(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise ClusterError(otherwise)
+
+
 class Narrator:
     def __init__(self) -> None:
         self._console = Console(highlight=False, markup=False, soft_wrap=True)

@@ -57,9 +57,10 @@ def pools(manifests: Iterable[Json]) -> list[Json]:
 
 
 def todos(pool: Json) -> list[str]:
-    found = ["set gpu and memory to what ModelMesh's runtimes had"]
-    if pool["spec"].get("allowCode"):
-        found.append("allowCode is set for the pickled models, whose code can read all that the pool's pods have")
+    found = [
+        "set gpu and memory to what ModelMesh's runtimes had",
+        "if a member needs allowPickle, set allowCode here; its code can then read all that the pool's pods have",
+    ]
     if len(pool["spec"].get("pod", {}).get("envFrom", ())) > 1:
         found.append("a pool has one set of credentials: make one that reads every bucket, or one pool for each Secret")
     return found
@@ -74,10 +75,9 @@ def _pool(namespace: str | None, models: list[Json]) -> Json:
         volumes=[{"name": name, "persistentVolumeClaim": {"claimName": claim}} for name, claim in volumes.items()],
         volumeMounts=[{"name": name, "mountPath": f"/mnt/{name}", "readOnly": True} for name in volumes],
     )
-    allow_code = any(model.get("allowPickle") for model in models) or None
     return {
         "apiVersion": names.API_VERSION,
         "kind": names.MODEL_POOL_KIND,
         "metadata": non_empty(name=POOL, namespace=namespace),
-        "spec": non_empty(scaling={"minReplicas": _PODS}, allowCode=allow_code, pod=pod),
+        "spec": non_empty(scaling={"minReplicas": _PODS}, pod=pod),
     }

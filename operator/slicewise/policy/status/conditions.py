@@ -125,7 +125,7 @@ def _can_answer(service: InferenceService, status: Status, workloads: Workloads,
         return True
 
     def will_wake(revision: Revision) -> bool:
-        return service.spec.may_sleep and revision.has_served and not workloads.of(revision.name).problem
+        return service.spec.may_sleep and not workloads.of(revision.name).problem
 
     arms = [revision for revision in status.revisions if revision.role is not Role.CANARY]
     served = {

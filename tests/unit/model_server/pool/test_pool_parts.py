@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -85,3 +87,21 @@ def test_a_pool_runs_no_code_of_its_members_unless_it_is_told_to(tmp_path, code)
     settings = PoolSettings(members_file=tmp_path, folder=tmp_path, cache=tmp_path)
     with pytest.raises(LoadError, match="set allowCode"):
         settings.of_member(MemberEntry(revision="r", service="s", uri="u", **code), None)
+
+
+FORKS_SAFELY = """
+import os, torch
+
+def is_available():
+    assert os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") == "1"
+    return True
+
+torch.cuda.is_available = is_available
+torch.cuda._lazy_init = lambda: os._exit(1)
+from slicewise_server.pool.server import import_libraries
+import_libraries()
+"""
+
+
+def test_the_process_that_forks_the_servers_never_starts_cuda():
+    subprocess.run([sys.executable, "-c", FORKS_SAFELY], check=True)

@@ -335,6 +335,6 @@ def test_the_services_of_modelmesh_become_members_of_one_pool():
     assert [(each["model"]["uri"], each["modelPool"], "pod" in each) for each in members] == [
         (uri, "modelmesh", False) for uri in ("s3://b/forest.joblib", "pvc://models/trees", "s3://b/mnist.onnx")
     ]
-    assert (pool["allowCode"], pool["pod"]["envFrom"]) == (True, [{"secretRef": {"name": "minio"}}])
+    assert pool["pod"]["envFrom"] == [{"secretRef": {"name": "minio"}}]
     assert pool["pod"]["volumes"] == [{"name": "models-0", "persistentVolumeClaim": {"claimName": "models"}}]
     assert "left out: spec.predictor.model.resources.limits.cpu" in notes
