@@ -16,7 +16,13 @@ PACKAGES = {
     "kserve": ["kserve==0.21.0"],
     "langchain": ["langchain-openai==1.8.11", "langchain-cohere==0.6.0"],
     "lm-eval": ["lm-eval[api]==0.4.13"],
-    "mlserver": ["mlserver==1.7.1", "uvloop==0.21.0"],
+    # Without the last two pins, pip finds no versions that fit together.
+    "mlserver": [
+        "mlserver==1.7.1",
+        "uvloop==0.21.0",
+        "opentelemetry-instrumentation-fastapi==0.55b1",
+        "opentelemetry-instrumentation-grpc==0.55b1",
+    ],
     "mosec": ["mosec==0.9.8"],
     "torchserve": ["torchserve==0.12.0", "torch-model-archiver==0.12.0", "setuptools<80"],
     "transformers": ["fastapi", "uvicorn", "requests"],

@@ -77,6 +77,9 @@ def test_a_model_that_cannot_start_is_degraded():
 
 def test_a_sleeping_service_is_healthy_and_its_next_version_is_suspended():
     scenario = Scenario(scaling={"minReplicas": 0})
+    scenario.see(backlog=1)
+    scenario.see(backlog=0)
+    scenario.start_pods()
     scenario.carry(0, 900)
     assert (scenario.replicas, of(scenario).status) == (0, "Healthy")
     scenario.push("b")
