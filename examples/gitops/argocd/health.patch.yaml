@@ -1,4 +1,4 @@
-# A patch for Argo CD's own ConfigMap, argocd-cm. Both kinds have the same conditions, and so one script.
+# A patch for Argo CD's own ConfigMap, argocd-cm. All kinds have the same conditions, and so one script.
 data:
   resource.customizations.health.slicewise.dev_InferenceService: &health |
     local status = obj.status or {}
@@ -26,3 +26,4 @@ data:
     end
     return {status = health, message = message}
   resource.customizations.health.slicewise.dev_GPUPool: *health
+  resource.customizations.health.slicewise.dev_ModelPool: *health
