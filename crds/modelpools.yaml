@@ -70,6 +70,32 @@ spec:
                     minimum: 1
                     type: integer
                     description: A number of whole GPUs. A language model is split over them, and a handler may use them all.
+                  nodes:
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                    description: The nodes that one replica of a language model spans, with `count` GPUs on each. It needs
+                      LeaderWorkerSet.
+                  fabric:
+                    description: The fast network between a group's nodes, such as InfiniBand, RoCE or EFA.
+                    properties:
+                      resources:
+                        additionalProperties:
+                          pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        description: 'The devices that each pod gets, under the names that your cluster gives them, as in
+                          {rdma/hca: 1}.'
+                        maxProperties: 16
+                        type: object
+                      networks:
+                        description: The NetworkAttachmentDefinitions that each pod joins, as NAME or NAMESPACE/NAME.
+                        items:
+                          maxLength: 317
+                          pattern: ^([a-z0-9][-a-z0-9]*/)?[a-z0-9][-a-z0-9.]*$
+                          type: string
+                        maxItems: 32
+                        type: array
+                    type: object
                   products:
                     items:
                       maxLength: 56
@@ -96,6 +122,12 @@ spec:
                 - fieldPath: .shared
                   message: 'a pod can use only one share, of a whole card; use it with memory, or with count: 1'
                   rule: '!has(self.shared) || !self.shared || !has(self.profile) && (!has(self.count) || self.count == 1)'
+                - fieldPath: .nodes
+                  message: needs gpu.count, the number of whole GPUs on each node
+                  rule: '!has(self.nodes) || self.nodes == 1 || has(self.count) && (!has(self.shared) || !self.shared)'
+                - fieldPath: .fabric
+                  message: connects the nodes of one replica, and so needs gpu.nodes above 1
+                  rule: '!has(self.fabric) || has(self.nodes) && self.nodes > 1'
               scaling:
                 description: The pool scales on the load of all its members, and on the time that it spends on loading them
                   again.
@@ -287,6 +319,9 @@ spec:
               message: each pod of a pool has one GPU or slice, of a size that you name; for more, raise scaling.minReplicas
               rule: '!has(self.gpu) || (!has(self.gpu.count) || self.gpu.count == 1) && (!has(self.gpu.profile) || self.gpu.profile
                 != ''auto'')'
+            - fieldPath: .gpu
+              message: a pool's models do not span nodes; remove gpu.nodes
+              rule: '!has(self.gpu) || !has(self.gpu.nodes)'
             default: {}
           status:
             description: What the pool is doing, and why.
@@ -541,6 +576,12 @@ spec:
                       adapters:
                         type: boolean
                         description: Whether the pods mount the service's list of adapters.
+                      queue:
+                        type: string
+                        description: The LocalQueue of Kueue that admits its groups.
+                      locksMemory:
+                        type: boolean
+                        description: Whether the pods have the capability IPC_LOCK, for gpu.fabric.
                     type: object
                 required:
                 - subject

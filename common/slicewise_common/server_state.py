@@ -9,6 +9,7 @@ from slicewise_common.adapters import AdapterState
 
 # A server whose event loop is blocked is ended by SIGALRM, and exits with that signal's number.
 HUNG_EXIT_CODE = 14
+TCP_TRANSPORT = "TCP"
 _REPORT_PREFIX = "slicewise-failure: "
 
 
@@ -59,6 +60,8 @@ class ServerState(msgspec.Struct, frozen=True, kw_only=True):
     """It is None for a server that does not follow a list of adapters."""
     startup: StartupTimes | None = None
     """It is None until the server is ready."""
+    transport: str | None = None
+    """For the leader of a group, how its ranks reach those of other nodes."""
 
 
 class FailureReport(msgspec.Struct, frozen=True):

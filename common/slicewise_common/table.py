@@ -6,10 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from slicewise_common.files import ReadError, json_values
+from slicewise_common.limits import MAX_BODY_BYTES
 
 # The comma is last, since it also stands in the sentences and numbers of files that have another separator.
 _SEPARATORS = "\t;|,"
@@ -63,22 +64,82 @@ def read(text: str, is_known: Callable[[str], bool]) -> Table:
     if _JSON_START.match(uncommented):
         return _from_json(uncommented)
     text = _with_tabs_for_spaces(text)
-    samples = {separator: list(islice(_parse(text, separator), _SAMPLE_ROWS)) for separator in _SEPARATORS}
-    if not all(samples.values()):
-        raise ReadError("it is empty")
+    samples = _samples(text)
     found = _find_header(samples, is_known)
     if not found:
         separator = next((each for each, rows in samples.items() if usual_width(rows) > 1), "\t")
         return Table([], _split(text, separator), separator)
     separator, header = found
+    _check_names(header, is_known)
+    rows = [row for row in _split(text, separator) if row.line > header.line and row.cells != header.cells]
+    for row in rows:
+        if any(row.cells[len(header.cells) :]):
+            raise ReadError(f"line {row.line} has more cells than the header; quote a cell that holds {separator!r}")
+    return Table(header.cells, rows, separator)
+
+
+def stream(lines: Iterator[str], is_known: Callable[[str], bool]) -> Iterator[tuple[int, dict[str, str], str | None]]:
+    """Reads a table of any length. Yields each row's line, its cells by their names, and what is wrong with it.
+
+    Raises ReadError if there is no header, or if a stray quote may have joined several rows.
+    """
+    lines = (_DECORATION.sub("", line) for line in lines)
+    sample = list(islice(lines, 2 * _SAMPLE_ROWS))
+    found = _find_header(_samples("".join(sample)), is_known)
+    if not found:
+        raise ReadError("its first rows have no header with a column that the model takes; name one with --column")
+    separator, header = found
+    _check_names(header, is_known)
+    for row in _stream_rows(chain(sample, lines), separator):
+        if row.line > header.line and any(row.cells) and row.cells != header.cells:
+            has_more = any(row.cells[len(header.cells) :])
+            problem = f"has more cells than the header; quote a cell that holds {separator!r}" if has_more else None
+            yield row.line, {name: row.cell(place) for place, name in enumerate(header.cells)}, problem
+
+
+def _stream_rows(lines: Iterator[str], separator: str) -> Iterator[Row]:
+    taken: list[str] = []
+
+    def taking() -> Iterator[str]:
+        for text in lines:
+            taken.append(text)
+            yield text
+
+    csv.field_size_limit(max(MAX_BODY_BYTES, csv.field_size_limit()))
+    reader = csv.reader(taking(), delimiter=separator, skipinitialspace=True, strict=True)
+    line = 1
+    while True:
+        try:
+            cells: Sequence[str] = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            if len(taken) > 1:
+                raise ReadError(_unclosed_quote(line)) from None
+            # Many tools write TSV with no quoting, and people leave a space after a closing quote.
+            cells = taken[0].split("\t") if separator == "\t" else next(_parse(taken[0], separator), Row(0, [])).cells
+        if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+            raise ReadError(_unclosed_quote(line))
+        yield Row(line, [cell.strip() for cell in cells])
+        line += len(taken)
+        taken.clear()
+
+
+def _unclosed_quote(line: int) -> str:
+    return f'line {line}: a quote may never be closed; within a quoted cell, write " as ""'
+
+
+def _samples(text: str) -> dict[str, list[Row]]:
+    samples = {separator: list(islice(_parse(text, separator), _SAMPLE_ROWS)) for separator in _SEPARATORS}
+    if not all(samples.values()):
+        raise ReadError("it is empty")
+    return samples
+
+
+def _check_names(header: Row, is_known: Callable[[str], bool]) -> None:
     names = list(map(plain, header.cells))
     if repeated := [name for name in names if names.count(name) > 1 and is_known(name)]:
         raise ReadError(f"line {header.line}: two columns are called {repeated[0]!r}; rename one")
-    rows = [row for row in _split(text, separator) if row.line > header.line and row.cells != header.cells]
-    for row in rows:
-        if any(row.cells[len(names) :]):
-            raise ReadError(f"line {row.line} has more cells than the header; quote a cell that holds {separator!r}")
-    return Table(header.cells, rows, separator)
 
 
 def read_lines(text: str) -> Table:
@@ -130,7 +191,7 @@ def _split(text: str, separator: str) -> list[Row]:
     rows = list(_parse(text, separator))
     for row in rows:
         if any("\n" in cell for cell in row.cells):
-            raise ReadError(f'line {row.line}: a quote may never be closed; within a quoted cell, write " as ""')
+            raise ReadError(_unclosed_quote(row.line))
     return rows
 
 

@@ -12,6 +12,7 @@ from tests.support.waiting import until
 HOST = {"volumes": [{"name": "root", "hostPath": {"path": "/"}}]}
 UNCONFINED = {"annotations": {"container.apparmor.security.beta.kubernetes.io/server": "unconfined"}}
 GATEWAY = {"gateway": {"name": "public"}}
+FAILOVER = {"url": "https://models.example", "secretName": "keys"}
 
 
 def may(kubectl, user, *action):
@@ -49,9 +50,18 @@ def test_a_service_gets_no_more_than_a_restricted_pod_unless_its_author_could_ha
         ({"pod": HOST}, "create pods"),
         ({"pod": UNCONFINED}, "create pods"),
         ({"traffic": GATEWAY}, "HTTPRoutes"),
+        ({"traffic": {"failover": FAILOVER}}, "create pods"),
     ):
         with pytest.raises(ClusterError, match=message):
             apply("author", **spec)
+
+    kubectl.run("create", "role", "pods", "--verb=create", "--resource=pods")
+    kubectl.run("create", "rolebinding", "pods", "--role=pods", "--user=runner")
+    kubectl.run("create", "rolebinding", "runner", "--clusterrole=slicewise-edit", "--user=runner")
+    until(lambda: may(kubectl, "runner", "create", "infsvc"))
+    assert "created" in apply("editor", traffic={"failover": FAILOVER})
+    with pytest.raises(ClusterError, match="read its Secret"):
+        apply("runner", traffic={"failover": FAILOVER})
 
     forged = manifest()
     forged["metadata"]["annotations"] = {"slicewise.dev/checkpoint": "{}"}

@@ -36,7 +36,7 @@ def test_replicas_spread_and_one_on_a_node_that_is_about_to_go_gets_a_stand_in_f
 
 def test_a_drain_takes_one_replica_at_a_time_and_a_budget_of_your_own_replaces_ours(namespace):
     kubectl = namespace.kubectl
-    spec = {"replicas": 2, "gpu": {"count": 1}, "pod": ANYWHERE}
+    spec = {"replicas": 2, "gpu": {"count": 1, "products": ["H100"]}, "pod": ANYWHERE}
     namespace.apply(**spec)
     name = namespace.wait(is_settled)["status"]["revisions"][0]["name"]
     until(lambda: [each["status"]["disruptionsAllowed"] for each in kubectl.get("pdb")["items"]] == [1])

@@ -21,6 +21,14 @@ def only(system, kept):
         system.run("taint", "nodes", *others, "absent-")
 
 
+def test_cards_are_taken_in_order_and_a_share_only_if_it_will_do(namespace):
+    namespace.apply("ordered", gpu={"products": ["L4", "H100"]}, replicas=2)
+    namespace.apply("shares", gpu={"shared": True, "memory": "2Gi"}, replicas=2)
+    for name, cards in (("ordered", ["H100-80GB-HBM3", "L4"]), ("shares", ["T4"])):
+        assert namespace.wait(is_settled, name)["status"]["revisions"][0]["cards"] == cards
+    assert "shared T4" in namespace.slicewise("status", "shares").stdout
+
+
 @pytest.mark.parametrize(
     ("node", "kind", "card"),
     [("h100-1", "2g.20gb", "H100-80GB-HBM3"), ("l4-1", "whole", "L4"), ("dra-1", "2g.20gb", "H100-80GB-HBM3")],
@@ -37,11 +45,3 @@ def test_one_manifest_gets_the_smallest_fit_on_mig_on_an_l4_and_under_dra(namesp
     claims = namespace.kubectl.get("resourceclaims")["items"]
     allocated = [each["device"] for claim in claims for each in claim["status"]["allocation"]["devices"]["results"]]
     assert allocated == ["gpu-0-mig-2g20gb-1"] * (node == "dra-1")
-
-
-def test_cards_are_taken_in_order_and_a_share_only_if_it_will_do(namespace):
-    namespace.apply("ordered", gpu={"products": ["L4", "H100"]}, replicas=2)
-    namespace.apply("shares", gpu={"shared": True, "memory": "2Gi"}, replicas=2)
-    for name, cards in (("ordered", ["H100-80GB-HBM3", "L4"]), ("shares", ["T4"])):
-        assert namespace.wait(is_settled, name)["status"]["revisions"][0]["cards"] == cards
-    assert "shared T4" in namespace.slicewise("status", "shares").stdout

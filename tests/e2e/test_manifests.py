@@ -100,7 +100,7 @@ def test_each_fault_shows_its_cause_and_clears_when_mended(namespace):
 
 @pytest.mark.local_cluster
 def test_a_gpu_that_cannot_be_had_is_named_with_those_that_can(namespace):
-    offered = "This cluster offers 1g.10gb, 2g.20gb, 3g.40gb, whole GPUs."
+    offered = "This cluster offers 1g.10gb, 2g.20gb, 3g.40gb, whole GPUs,"
     cases = {
         "absent": ({"gpu": {"profile": "7g.80gb"}}, "ProfileNotOffered", "no node offers the MIG profile 7g.80gb"),
         "misspelt": ({"gpu": {"profile": "1g.10g"}}, "UnknownProfile", "did you mean 1g.10gb?"),

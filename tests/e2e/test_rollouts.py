@@ -48,7 +48,11 @@ def test_a_good_version_passes_shadow_and_gates_across_an_operator_restart_and_i
 
 @pytest.mark.local_cluster
 def test_on_a_full_cluster_a_rollout_borrows_and_is_aborted_retried_and_promoted_by_command(namespace):
-    spec = {"gpu": {"count": 1}, "replicas": 2, "rollout": {"steps": [{"percent": 50, "hold": "1h"}]}}
+    spec = {
+        "gpu": {"count": 1, "products": ["H100"]},
+        "replicas": 2,
+        "rollout": {"steps": [{"percent": 50, "hold": "1h"}]},
+    }
     old = stable(namespace.serve(**spec))
     with namespace.load(clients=1) as replies:
         namespace.apply(model="Better", **spec)

@@ -41,7 +41,7 @@ def test_a_slice_is_cut_across_operator_restarts_and_its_neighbour_is_moved_with
     namespace, kubectl, system
 ):
     kubectl.run("annotate", "node", "h100-2", "simulate.slicewise.dev/mode-reboot=3")
-    namespace.serve(gpu={"count": 1}, replicas=1)
+    namespace.serve(gpu={"count": 1, "products": ["H100"]}, replicas=1)
     kubectl.apply(pool(pricePerHour=3.6))
     # Only h100-2 will do for it, and MIG cannot be turned on there under a running pod.
     namespace.apply("wide", gpu={"profile": "1g.20gb"}, pod={"nodeSelector": {"kubernetes.io/hostname": "h100-2"}})

@@ -42,7 +42,7 @@ def test_pods_that_die_or_lose_their_gpu_and_routers_that_restart_cost_no_reques
 @pytest.mark.local_cluster
 def test_a_minute_without_the_control_plane_costs_no_request_not_even_a_long_one_on_a_leaving_pod(namespace, system):
     namespace.apply("long", replicas=1)
-    namespace.serve(gpu={"count": 1})
+    namespace.serve(gpu={"count": 1, "products": ["H100"]})
     namespace.serve("long", replicas=1)
     assert namespace.pods()[0]["metadata"]["labels"][names.ZONE_LABEL] == "local-b"
     supervisor = psutil.Process(int(Home(system.kubeconfig.parent).supervisor.read_text()))
@@ -62,6 +62,6 @@ def test_a_minute_without_the_control_plane_costs_no_request_not_even_a_long_one
             finally:
                 api_server.resume()
                 system.run("scale", "deployment/slicewise-operator", "--replicas=1")
-            namespace.apply(gpu={"count": 1}, replicas=1)
+            namespace.apply(gpu={"count": 1, "products": ["H100"]}, replicas=1)
             namespace.wait(is_settled)
     assert long.result()[1] == 200

@@ -303,6 +303,32 @@ spec:
                     minimum: 1
                     type: integer
                     description: A number of whole GPUs. A language model is split over them, and a handler may use them all.
+                  nodes:
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                    description: The nodes that one replica of a language model spans, with `count` GPUs on each. It needs
+                      LeaderWorkerSet.
+                  fabric:
+                    description: The fast network between a group's nodes, such as InfiniBand, RoCE or EFA.
+                    properties:
+                      resources:
+                        additionalProperties:
+                          pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        description: 'The devices that each pod gets, under the names that your cluster gives them, as in
+                          {rdma/hca: 1}.'
+                        maxProperties: 16
+                        type: object
+                      networks:
+                        description: The NetworkAttachmentDefinitions that each pod joins, as NAME or NAMESPACE/NAME.
+                        items:
+                          maxLength: 317
+                          pattern: ^([a-z0-9][-a-z0-9]*/)?[a-z0-9][-a-z0-9.]*$
+                          type: string
+                        maxItems: 32
+                        type: array
+                    type: object
                   products:
                     items:
                       maxLength: 56
@@ -329,6 +355,12 @@ spec:
                 - fieldPath: .shared
                   message: 'a pod can use only one share, of a whole card; use it with memory, or with count: 1'
                   rule: '!has(self.shared) || !self.shared || !has(self.profile) && (!has(self.count) || self.count == 1)'
+                - fieldPath: .nodes
+                  message: needs gpu.count, the number of whole GPUs on each node
+                  rule: '!has(self.nodes) || self.nodes == 1 || has(self.count) && (!has(self.shared) || !self.shared)'
+                - fieldPath: .fabric
+                  message: connects the nodes of one replica, and so needs gpu.nodes above 1
+                  rule: '!has(self.fabric) || has(self.nodes) && self.nodes > 1'
               pod:
                 description: Settings for the model's pods. Each field has the same meaning as in a Pod.
                 properties:
@@ -1048,6 +1080,32 @@ spec:
                               type: integer
                               description: A number of whole GPUs. A language model is split over them, and a handler may
                                 use them all.
+                            nodes:
+                              maximum: 64
+                              minimum: 1
+                              type: integer
+                              description: The nodes that one replica of a language model spans, with `count` GPUs on each.
+                                It needs LeaderWorkerSet.
+                            fabric:
+                              description: The fast network between a group's nodes, such as InfiniBand, RoCE or EFA.
+                              properties:
+                                resources:
+                                  additionalProperties:
+                                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                                    x-kubernetes-int-or-string: true
+                                  description: 'The devices that each pod gets, under the names that your cluster gives them,
+                                    as in {rdma/hca: 1}.'
+                                  maxProperties: 16
+                                  type: object
+                                networks:
+                                  description: The NetworkAttachmentDefinitions that each pod joins, as NAME or NAMESPACE/NAME.
+                                  items:
+                                    maxLength: 317
+                                    pattern: ^([a-z0-9][-a-z0-9]*/)?[a-z0-9][-a-z0-9.]*$
+                                    type: string
+                                  maxItems: 32
+                                  type: array
+                              type: object
                             products:
                               items:
                                 maxLength: 56
@@ -1076,6 +1134,12 @@ spec:
                             message: 'a pod can use only one share, of a whole card; use it with memory, or with count: 1'
                             rule: '!has(self.shared) || !self.shared || !has(self.profile) && (!has(self.count) || self.count
                               == 1)'
+                          - fieldPath: .nodes
+                            message: needs gpu.count, the number of whole GPUs on each node
+                            rule: '!has(self.nodes) || self.nodes == 1 || has(self.count) && (!has(self.shared) || !self.shared)'
+                          - fieldPath: .fabric
+                            message: connects the nodes of one replica, and so needs gpu.nodes above 1
+                            rule: '!has(self.fabric) || has(self.nodes) && self.nodes > 1'
                       required:
                       - name
                       - percent
@@ -1103,7 +1167,8 @@ spec:
                   message: the variants' percents must not add up to more than 100
                   rule: self.variants.map(v, v.percent).sum() <= 100
               traffic:
-                description: Timeouts, rate limits, caching, API keys, TLS, the payload log, and exposure through a Gateway.
+                description: Timeouts, rate limits, caching, API keys, TLS, the payload log, exposure through a Gateway, and
+                  failover.
                 properties:
                   timeout:
                     default: 60s
@@ -1238,6 +1303,27 @@ spec:
                     required:
                     - name
                     type: object
+                  failover:
+                    description: Sends requests to the service of the same name in another cluster, while this one has no
+                      room for them.
+                    properties:
+                      url:
+                        description: The other cluster's router or Gateway, as in https://models.us.example.com.
+                        maxLength: 300
+                        type: string
+                      secretName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: A Secret with an API key of the other service and, if its certificate is from your own
+                          authority, ca.crt.
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .url
+                      message: must be https://host or http://host, with a port if need be, and with no path, user or query
+                      rule: self.url.matches('^https?://[A-Za-z0-9]([-A-Za-z0-9]{0,62}[.][A-Za-z0-9])*[-A-Za-z0-9]{0,62}[.]?(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$')
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .timeout
@@ -1263,6 +1349,10 @@ spec:
               message: TensorRT cannot be held to a share of the memory; remove gpu.shared, or use another engine
               rule: '!has(self.gpu) || !has(self.gpu.shared) || !self.gpu.shared || !has(self.server) || !has(self.server.engine)
                 || self.server.engine != ''tensorrt'''
+            - fieldPath: .adapters
+              message: vLLM on several nodes cannot be given adapters; merge the adapter into the model
+              rule: '!has(self.adapters) || size(self.adapters) == 0 || !has(self.gpu) || !has(self.gpu.nodes) || self.gpu.nodes
+                == 1 || !has(self.server) || !has(self.server.engine) || self.server.engine != ''vllm'''
             - fieldPath: .modelPool
               message: a member has no pods of its own; set gpu, pod and cache in the ModelPool, and remove them here
               rule: '!has(self.modelPool) || !has(self.gpu) && !has(self.pod) && !has(self.model.cache)'
@@ -1345,7 +1435,8 @@ spec:
                   description: One version of the model's pods.
                   properties:
                     name:
-                      description: The name of its Deployment, and the value of the Slicewise-Revision reply header.
+                      description: The name of its Deployment or LeaderWorkerSet, and the value of the Slicewise-Revision
+                        reply header.
                       type: string
                     role:
                       enum:
@@ -1554,6 +1645,46 @@ spec:
                         type: string
                       type: array
                       description: The models of GPU that its pods have, or last had.
+                    nodes:
+                      type: integer
+                      description: The pods in each replica, if that is a group. All counts of replicas and pods are then
+                        counts of groups.
+                    transport:
+                      type: string
+                      description: 'How a group''s nodes really reach each other: TCP, or NCCL''s name for a fabric, such
+                        as IB/GDRDMA.'
+                    groupFailure:
+                      description: The latest of its groups that crashed, or found no room. It is kept until all groups are
+                        ready.
+                      properties:
+                        group:
+                          description: The uid of that group's leader.
+                          type: string
+                        at:
+                          description: When it failed.
+                          format: date-time
+                          type: string
+                        reason:
+                          description: Why, in one word.
+                          type: string
+                        message:
+                          description: Why, in full.
+                          type: string
+                        count:
+                          description: How many groups have failed in a row.
+                          type: integer
+                        retryAt:
+                          description: No further group is scheduled before this time.
+                          format: date-time
+                          type: string
+                      required:
+                      - group
+                      - at
+                      - reason
+                      - message
+                      - count
+                      - retryAt
+                      type: object
                     modelPool:
                       type: string
                       description: The ModelPool that serves it. Its replicas are then the pods of that pool over which its
@@ -1662,6 +1793,12 @@ spec:
                         adapters:
                           type: boolean
                           description: Whether the pods mount the service's list of adapters.
+                        queue:
+                          type: string
+                          description: The LocalQueue of Kueue that admits its groups.
+                        locksMemory:
+                          type: boolean
+                          description: Whether the pods have the capability IPC_LOCK, for gpu.fabric.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     controllerRevision:

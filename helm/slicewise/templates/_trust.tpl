@@ -82,7 +82,7 @@ queries in one place, and are fed from another.
 {{- $namespaces = concat $namespaces (include "slicewise.scraperNamespaces" . | fromJsonArray) }}
 {{- $among := dict "key" $name "operator" "In" "values" ($namespaces | compact | uniq) }}
 {{- /* A model that is served in one of those namespaces is still a tenant's. */}}
-{{- $noModel := dict "key" "slicewise.dev/component" "operator" "NotIn" "values" (list "model" "router" "request-file" "payload-log") }}
+{{- $noModel := dict "key" "slicewise.dev/component" "operator" "NotIn" "values" (list "model" "worker" "router" "request-file" "payload-log") }}
 {{- $peers = append $peers (dict "namespaceSelector" (dict "matchExpressions" (list $among)) "podSelector" (dict "matchExpressions" (list $noModel))) }}
 {{- /* In Istio's ambient mode, the kubelet's probes come from these addresses and not from the node's. */}}
 {{- range list "169.254.7.127/32" "fd16:9254:7127:1337:ffff:ffff:ffff:ffff/128" }}

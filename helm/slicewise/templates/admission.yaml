@@ -39,6 +39,10 @@ spec:
         [object.spec] + variables.revisions.filter(revision, has(revision.template)).map(revision, revision.template)
     - name: volumeFields
       expression: {{ $volumeFields | quote }}
+    - name: keepsFailover
+      expression: >-
+        !object.spec.?traffic.?failover.hasValue() ||
+        oldObject != null && oldObject.spec.?traffic.?failover == object.spec.?traffic.?failover
     - name: restricted
       expression: >-
         {{ $restrictedTemplates }} &&
@@ -56,6 +60,16 @@ spec:
         .check('create').allowed()
       reason: Forbidden
       message: only someone who may create HTTPRoutes in this namespace may set spec.traffic.gateway
+    # The router calls that URL with that Secret. Whoever may create pods can call whatever a router can.
+    - expression: variables.keepsFailover || {{ $mayCreatePods }}
+      reason: Forbidden
+      message: only someone who may create pods in this namespace may set spec.traffic.failover
+    - expression: >-
+        variables.keepsFailover || !has(object.spec.traffic.failover.secretName) ||
+        authorizer.group('').resource('secrets').namespace(request.namespace)
+        .name(object.spec.traffic.failover.secretName).check('get').allowed()
+      reason: Forbidden
+      message: only someone who may read its Secret may set spec.traffic.failover
     {{- with .Values.watchNamespaces }}
     - expression: {{ printf "request.namespace in %s" (toJson .) | quote }}
       message: Slicewise does not serve this namespace; see the chart's value watchNamespaces

@@ -44,6 +44,13 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list, watch, create, patch, delete]
+  # Replicas that span nodes, and Kueue's queues for them.
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues]
+    verbs: [list, watch]
   # GPUs under Dynamic Resource Allocation.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaimtemplates]
@@ -58,7 +65,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # To label pods with their node's zone, and to say which are to go.
+  # To label pods with their node's zone, to say which are to go, and to lift a group's scheduling gate.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
@@ -108,6 +115,7 @@ rules:
       - slicewise-router
       - slicewise-managed-routers
       - slicewise-managed-models
+      - slicewise-managed-groups
       - slicewise-managed-payload-logs
     verbs: [create, patch, delete]
   - apiGroups: [rbac.authorization.k8s.io]

@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from slicewise_common.adapters import FILE_VARIABLE, AdapterEntry
+from slicewise_common.variables import GROUP_PORT
 from slicewise_server.cli.options import AllowPickle, Device, TrustRemoteCode, Uri, duration, size, switch
 from slicewise_server.cli.process import NEEDS_EXTRA, end, start_logging, termination_message
 from slicewise_server.core.errors import FastPathCrashError, LoadError
@@ -53,6 +54,10 @@ def serve(
     precision: Annotated[Precision | None, typer.Option(help="By default, as the weights are stored.")] = None,
     compiles: Annotated[bool, switch("--compile", "Use torch.compile, and CUDA graphs on a GPU.")] = False,
     gpus: Annotated[int, typer.Option(min=1, help="For a language model; on the CPU, processes.")] = 1,
+    nodes: Annotated[int, typer.Option(min=1, help="The servers that hold it together, each with --gpus.")] = 1,
+    node_rank: Annotated[int, typer.Option(min=0, help="Which of them this is. Only 0, the leader, is called.")] = 0,
+    leader: Annotated[str | None, typer.Option(help="For the others, the leader's --host or its name.")] = None,
+    group_port: Annotated[int, typer.Option(min=1, max=65535, help="Where the leader listens for them.")] = GROUP_PORT,
     parallelism: Annotated[Parallelism, typer.Option(help="How it is spread over them.")] = Parallelism.TENSOR,
     cache_tokens: Annotated[int | None, typer.Option(min=32, help="A smaller KV cache than memory allows.")] = None,
     measure: Annotated[bool, switch("--measure", "Time a sample request at start-up, to choose a GPU by.")] = False,
@@ -75,6 +80,10 @@ def serve(
         raise typer.BadParameter("give --task or --handler, not both")
     if requirements and not handler:
         raise typer.BadParameter("--requirements is for a --handler")
+    if node_rank >= nodes or bool(node_rank) != bool(leader):
+        raise typer.BadParameter("--node-rank must be below --nodes, and needs --leader unless it is 0")
+    if nodes > 1 and handler:
+        raise typer.BadParameter("a handler cannot be split over --nodes")
     start_logging()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -105,6 +114,10 @@ def serve(
         precision=precision,
         compile=compiles,
         gpus=gpus,
+        nodes=nodes,
+        node_rank=node_rank,
+        leader_host=leader or host,
+        group_port=group_port,
         parallelism=parallelism,
         cache_tokens=cache_tokens,
         measure=measure,
@@ -115,6 +128,8 @@ def serve(
         disabled_fast_paths=frozenset(disable_fast_path or ()),
         crashed_fast_paths=frozenset(map(FastPath, os.environ.get(_CRASHED_FAST_PATHS, "").split())),
     )
+    if node_rank:
+        _work_for_leader(settings)
     try:
         tracing = start_tracing()
         model = ServedModel(settings, ServerProcess(is_standalone=True))
@@ -125,6 +140,16 @@ def serve(
                 tracing.close()
     except FastPathCrashError as error:
         _start_again_without(error, settings)
+    except LoadError as error:
+        end(termination_message(error))
+    end()
+
+
+def _work_for_leader(settings: ModelSettings) -> NoReturn:
+    from slicewise_server.serving.group_worker import follow_leader
+
+    try:
+        follow_leader(settings, lost=lambda error: end(str(error)))
     except LoadError as error:
         end(termination_message(error))
     end()

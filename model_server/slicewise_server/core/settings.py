@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from slicewise_common.adapters import AdapterEntry
+from slicewise_common.variables import GROUP_PORT
 
 # Most encoders gain little throughput beyond this, and a larger batch only makes requests wait.
 _DEFAULT_BATCH_ROWS = 32
@@ -64,6 +65,13 @@ class ModelSettings:
     precision: Precision | None = None
     compile: bool = False
     gpus: int = 1
+    """In each pod."""
+    nodes: int = 1
+    """The pods of the group that holds the model. The first is the leader, and the others are workers."""
+    node_rank: int = 0
+    leader_host: str = "127.0.0.1"
+    """Where the leader listens for its workers."""
+    group_port: int = GROUP_PORT
     parallelism: Parallelism = Parallelism.TENSOR
     cache_tokens: int | None = None
     measure: bool = False
@@ -80,11 +88,15 @@ class ModelSettings:
     pin_file: Path | None = None
     """Where the version of the weights to load is written, once the revision has one."""
     pinned_version: str | None = None
-    """The same for a member of a pool, which has no such file."""
+    """The same for a member of a pool, which has no such file. While loading, it is the version that was fetched."""
     is_pooled: bool = False
     adapters: tuple[AdapterEntry, ...] = ()
     adapters_file: Path | None = None
     """A list of more adapters, which is followed while the server runs."""
+
+    @property
+    def ranks(self) -> int:
+        return self.gpus * self.nodes
 
     @property
     def max_batch_rows(self) -> int:

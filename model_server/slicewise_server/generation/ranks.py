@@ -1,36 +1,47 @@
-"""A language model on several GPUs has one process, or rank, for each. The first rank starts the others.
-
-Each is told of every call over a pipe, so that one that is idle waits on that, not in a collective that would time out.
-"""
+"""A language model on several GPUs has one process, or rank, for each. This module splits the model and joins them."""
 
 import os
-import pickle
-import subprocess
-import sys
-import tempfile
-import threading
-from collections.abc import Callable
+import socket
 from datetime import timedelta
-from pathlib import Path
-from typing import Any
+from importlib import import_module
+from ipaddress import ip_address
+from typing import Any, NamedTuple
 
+import psutil
 import torch
 from torch import distributed
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-from slicewise_server.core.errors import DeviceLostError, LoadError
+from slicewise_server.core.errors import LoadError
 from slicewise_server.core.settings import ModelSettings, Parallelism
 
 # Ranks may finish loading far apart. Once they serve, the first rank ends the pod after `limits.STEP_SECONDS`.
 _COLLECTIVE_TIMEOUT = timedelta(hours=1)
 
 
+class Rendezvous(NamedTuple):
+    """Where the first rank's store listens, and the address at which the other ranks can reach this one's pod."""
+
+    host: str
+    port: int
+    own_address: str
+
+
 def layout(config: Any, settings: ModelSettings) -> dict[str, int]:
-    """Returns the sizes for transformers' DistributedConfig. Raises LoadError if the model cannot be split so."""
-    ranks = settings.gpus
-    if settings.parallelism is Parallelism.PIPELINE:
-        if not config.base_model_pp_plan or config.num_hidden_layers < ranks:
-            raise LoadError(f"this model's layers cannot be spread over {ranks} GPUs")
-        return {"pp_size": ranks}
+    """Returns the sizes for transformers' DistributedConfig. Raises LoadError if the model cannot be split so.
+
+    Tensor parallelism exchanges data at every layer, so it stays within a node. Each node is one stage of a pipeline.
+    """
+    # Within a pipeline, transformers would give every GPU of a node all of its stage's experts.
+    cannot_shard = settings.nodes > 1 and config.base_model_ep_plan
+    stages = settings.ranks if settings.parallelism is Parallelism.PIPELINE or cannot_shard else settings.nodes
+    shards = settings.ranks // stages
+    if stages > 1 and (not config.base_model_pp_plan or config.num_hidden_layers < stages):
+        raise LoadError(f"this model's layers cannot be spread over {stages} {'nodes' if shards > 1 else 'GPUs'}")
+    return {"pp_size": stages} | (_tensor_layout(config, shards) if shards > 1 else {})
+
+
+def _tensor_layout(config: Any, shards: int) -> dict[str, int]:
     has_experts = bool(config.base_model_ep_plan)
     experts = (getattr(config, name, None) for name in ("num_experts", "num_local_experts", "n_routed_experts"))
     parts = {
@@ -42,54 +53,55 @@ def layout(config: Any, settings: ModelSettings) -> dict[str, int]:
     if not config.base_model_tp_plan:
         raise LoadError(f"transformers has no tensor parallelism for {config.model_type}; {advice}")
     for name, count in parts.items():
-        if count and count % ranks:
-            raise LoadError(f"the model's {count} {name} do not divide among {ranks} GPUs; {advice}")
-    return {"tp_size": ranks} | ({"ep_size": ranks} if has_experts else {})
+        if count and count % shards:
+            raise LoadError(f"the model's {count} {name} do not divide among {shards} GPUs; {advice}")
+    return {"tp_size": shards} | ({"ep_size": shards} if has_experts else {})
 
 
-def join(rank: int, ranks: int, rendezvous: str, device: torch.device) -> torch.device:
-    """Joins the process group, and returns this rank's device. All ranks are in one pod, and listen on loopback."""
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
+def open_store(address: str) -> TCPStore:
+    """Starts the store through which the ranks find each other. Without a socket, torch would use every address."""
+    listener = socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+    port = listener.getsockname()[1]
+    return TCPStore(address, port, is_master=True, timeout=_COLLECTIVE_TIMEOUT, master_listen_fd=listener.detach())
+
+
+def join(rank: int, settings: ModelSettings, rendezvous: Rendezvous, device: torch.device) -> torch.device:
+    """Joins the process group, and returns this rank's device."""
+    local_rank = rank % settings.gpus
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(local_rank), WORLD_SIZE=str(settings.ranks))
     for backend in ("GLOO", "NCCL"):
-        os.environ.setdefault(f"{backend}_SOCKET_IFNAME", "lo")
+        os.environ.setdefault(f"{backend}_SOCKET_IFNAME", _interface_of(rendezvous.own_address))
     if device.type == "cuda":
-        device = torch.device("cuda", rank)
+        device = torch.device("cuda", local_rank)
         torch.cuda.set_device(device)
     else:
-        torch.set_num_threads(max(torch.get_num_threads() // ranks, 1))
-    backend = "nccl" if device.type == "cuda" else "gloo"
+        torch.set_num_threads(max(torch.get_num_threads() // settings.gpus, 1))
+    if settings.nodes > 1:
+        _shard_only_own_layers()
     distributed.init_process_group(
-        backend, f"file://{rendezvous}", timeout=_COLLECTIVE_TIMEOUT, world_size=ranks, rank=rank
+        "nccl" if device.type == "cuda" else "gloo",
+        store=TCPStore(rendezvous.host, rendezvous.port, timeout=_COLLECTIVE_TIMEOUT),
+        timeout=_COLLECTIVE_TIMEOUT,
+        world_size=settings.ranks,
+        rank=rank,
     )
     return device
 
 
-class Followers:
-    def __init__(
-        self, folder: Path, settings: ModelSettings, device: torch.device, lost: Callable[[DeviceLostError], None]
-    ) -> None:
-        if device.type == "cuda" and torch.cuda.device_count() < settings.gpus:
-            raise LoadError(f"{settings.gpus} GPUs were asked for, but CUDA sees {torch.cuda.device_count()}")
-        self.rendezvous = f"{tempfile.mkdtemp(prefix='slicewise-ranks-')}/rendezvous"
-        self._lost = lost
-        command = [sys.executable, "-m", "slicewise_server.generation.follower"]
-        # In a session of their own, so that a signal to stop the server lets them finish its last requests.
-        self._processes = [
-            subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) for _ in range(1, settings.gpus)
-        ]
-        for rank, process in enumerate(self._processes, 1):
-            self._send(process, (rank, self.rendezvous, folder, settings))
-            threading.Thread(target=self._watch, args=(rank, process), daemon=True).start()
+def _shard_only_own_layers() -> None:
+    """transformers plans the tensors' split for the whole model, and then fails on the layers of other stages."""
+    mixin: Any = import_module("transformers.distributed.mixin")
+    apply_plan = mixin.apply_tensor_parallelism
 
-    def broadcast(self, method: str, *arguments: object) -> None:
-        for process in self._processes:
-            self._send(process, (method, arguments))
+    def apply_own_plan(model: torch.nn.Module, mesh: object, plan: dict[str, str]) -> Any:
+        modules = (name for name, each in model.named_modules() if not isinstance(each, torch.nn.Identity))
+        own = {*modules, *dict(model.named_parameters())}
+        return apply_plan(model, mesh, {name: style for name, style in plan.items() if name in own})
 
-    def _send(self, process: subprocess.Popen[bytes], message: object) -> None:
-        if process.stdin:
-            process.stdin.write(pickle.dumps(message))
-            process.stdin.flush()
+    mixin.apply_tensor_parallelism = apply_own_plan
 
-    def _watch(self, rank: int, process: subprocess.Popen[bytes]) -> None:
-        """Reports a rank's end from this thread, since the model's thread may be stuck in a collective."""
-        self._lost(DeviceLostError(f"rank {rank} has ended with code {process.wait()}, and the model needs them all"))
+
+def _interface_of(address: str) -> str:
+    if ip_address(address).is_loopback:
+        return "lo"
+    return next(name for name, own in psutil.net_if_addrs().items() if any(each.address == address for each in own))

@@ -1,6 +1,6 @@
 """The task text-generation loads a language model, and launches its steps on one device or several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from slicewise_server.core.errors import DeviceLostError, one_line
 from slicewise_server.core.tensors import TensorSpec
 from slicewise_server.engines.gpu import faults
 from slicewise_server.generation import ranks
+from slicewise_server.generation.followers import Followers, OnLost
 from slicewise_server.generation.language_model import LanguageModel
 from slicewise_server.generation.runner.capacity import MAX_SCORED_LOGITS, CacheCapacity
 from slicewise_server.generation.runner.launcher import Collect, StepLauncher
@@ -27,12 +28,12 @@ _GPU_CHUNK_TOKENS = 1024
 _CPU_CHUNK_TOKENS = 64
 
 
-def load_runner(source: Pretrained, rank: int = 0, rendezvous: str | None = None) -> ModelRunner:
+def load_runner(source: Pretrained, rank: int = 0, rendezvous: ranks.Rendezvous | None = None) -> ModelRunner:
     options: dict[str, Any] = {}
     engine = source.engine
     if rendezvous:
         options["distributed_config"] = ranks.layout(source.part(AutoConfig).get_text_config(), source.settings)
-        engine = replace(engine, device=ranks.join(rank, source.settings.gpus, rendezvous, engine.device))
+        engine = replace(engine, device=ranks.join(rank, source.settings, rendezvous, engine.device))
     return ModelRunner(partial(replace(source, engine=engine).model, AutoModelForCausalLM, **options), engine)
 
 
@@ -43,18 +44,18 @@ class TextGeneration(LanguageModel, TaskInterface):
     declared_parameters = SamplingParams
     why_rows_cannot_be_cached = "a language model has its prefix cache instead"
 
-    def __init__(self, source: Pretrained, lost: Callable[[DeviceLostError], None]) -> None:
+    def __init__(self, source: Pretrained, lost: OnLost) -> None:
         settings = source.settings
         self._engine = source.engine
         if source.engine.runtime:
             source.engine.require_plain_torch("a language model")
-        if settings.gpus > 1:
+        if settings.ranks > 1:
             source.engine.require_plain_torch("a language model on several GPUs")
         tokenizer = source.part(AutoTokenizer)
         self._followers = None
-        if settings.gpus > 1:
+        if settings.ranks > 1:
             ranks.layout(source.part(AutoConfig).get_text_config(), settings)
-            self._followers = ranks.Followers(source.folder, settings, self._engine.device, lost)
+            self._followers = Followers(source.folder, settings, self._engine.device, lost)
         self._runner = load_runner(source, rendezvous=self._followers.rendezvous if self._followers else None)
         if self._followers:
             self._followers.broadcast("start", settings)

@@ -114,6 +114,7 @@ class RestRoutes:
             gives_embeddings=model.status.gives_embeddings,
             adapters=model.adapters.states,
             startup=model.status.clock.times if model.status.phase is StartupPhase.READY else None,
+            transport=model.status.transport,
         )
         return RestResponse.json(msgspec.to_builtins(state))
 

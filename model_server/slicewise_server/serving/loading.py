@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING
 
 from slicewise_common.server_state import StartupPhase
 from slicewise_server.core.deferred_imports import deferring_imports, paused_collection
-from slicewise_server.core.errors import DeviceLostError, UnsupportedModelError
+from slicewise_server.core.errors import UnsupportedModelError
 from slicewise_server.core.metrics import Metrics
 from slicewise_server.core.settings import EngineName, ModelSettings
 from slicewise_server.engines import compile_cache
 from slicewise_server.engines.engine import Engine
 from slicewise_server.engines.gpu import unloading
+from slicewise_server.generation.followers import OnLost
 from slicewise_server.serving.status import StartupClock, StartupStatus
 from slicewise_server.serving.weights import ServedWeights
 from slicewise_server.storage.fit import GpuMemory
@@ -37,9 +38,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MODELING = "transformers.modeling_utils"
-
-OnLost = Callable[[DeviceLostError], None]
-"""Is called, from any thread, if a process that the model needs has ended."""
 
 
 @dataclass(frozen=True)
@@ -64,14 +62,14 @@ def load_model(
         compile_cache.keep_in(settings, engine.device)  # The compiler reads its folder as it is imported.
     # A handler may load only some of the files, so their size says nothing of whether it fits.
     total_bytes = None if settings.handler else engine.memory().get("total")
-    gpu_memory = GpuMemory(total_bytes, settings.gpus, settings.precision) if total_bytes else None
+    gpu_memory = GpuMemory(total_bytes, settings.ranks, settings.precision) if total_bytes else None
     with deferring_imports() if is_standalone and _may_defer_imports(settings) else nullcontext():
         if is_standalone:
             _fetch_while_importing(settings, partial(served_weights.fetch, gpu_memory), status.clock)
         with served_weights.loading(gpu_memory) as weights:
             if gpu_memory:
                 gpu_memory.check({}, weights.mebibytes() << 20)
-            settings = resolve_settings(weights.path, settings)
+            settings = replace(resolve_settings(weights.path, settings), pinned_version=weights.version)
             engine = Engine.create(settings)
             status.engine = settings.engine or EngineName.TORCH
             status.phase = StartupPhase.LOADING
@@ -87,7 +85,7 @@ def load_model(
 def _may_defer_imports(settings: ModelSettings) -> bool:
     """The user's own code must find every library as it is, and the others here need what would be deferred."""
     runs_code = settings.handler or settings.trust_remote_code or settings.allow_pickle
-    return not (runs_code or settings.compile or settings.gpus > 1) and settings.engine in (None, EngineName.TORCH)
+    return not (runs_code or settings.compile or settings.ranks > 1) and settings.engine in (None, EngineName.TORCH)
 
 
 @paused_collection()
@@ -126,7 +124,7 @@ def load_any_task(path: Path, settings: ModelSettings, engine: Engine, on_lost: 
     try:
         return TextGeneration(Pretrained(path, engine, settings), on_lost)
     except UnsupportedModelError as error:
-        if settings.task or settings.gpus > 1:
+        if settings.task or settings.ranks > 1:
             raise
         # A log record that held the error would hold the model too, through the traceback.
         log.warning("%s, and so it will", str(error))

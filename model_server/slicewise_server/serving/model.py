@@ -6,10 +6,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from slicewise_common.server_state import StartupPhase
+from slicewise_common.server_state import TCP_TRANSPORT, StartupPhase
 from slicewise_server.adapters.sync import AdapterSync
 from slicewise_server.batching.selection import BatchLimits
 from slicewise_server.batching.usage import RequestCost
+from slicewise_server.core import nccl_log
 from slicewise_server.core.deferred_imports import paused_collection
 from slicewise_server.core.errors import (
     BadRequestError,
@@ -178,6 +179,8 @@ class ServedModel:
         self.status.fast_paths = sorted(fast_paths.in_use)
         self.status.fallbacks |= {path.value: reason for path, reason in fast_paths.fallbacks.items()}
         self.status.gives_embeddings = any(spec.name == "embedding" for spec in self._loaded.task.outputs)
+        if self._settings.nodes > 1:
+            self.status.transport = nccl_log.transport() if self._loaded.engine.device.type == "cuda" else TCP_TRANSPORT
         self.process.freeze_loaded_objects()
 
     async def _become_ready(self) -> None:

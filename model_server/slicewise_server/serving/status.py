@@ -37,4 +37,5 @@ class StartupStatus:
     fallbacks: dict[str, str] = field(default_factory=dict)
     """Why each fast path that failed its check is not used. torch.compile is listed as `compile`."""
     gives_embeddings: bool = False
+    transport: str | None = None
     clock: StartupClock = field(default_factory=StartupClock)

@@ -11,8 +11,8 @@ from typing import Protocol
 from obstore import exceptions
 from obstore.store import GCSStore, S3Store
 
+from slicewise_common.stores import open_store, reason_of
 from slicewise_server.core.errors import LoadError
-from slicewise_server.storage.sources.bucket import open_store
 from slicewise_server.storage.sources.local import is_local, local_path
 
 STORE_UNAVAILABLE = "the store cannot be reached, is overloaded, or does not answer in time"
@@ -83,7 +83,7 @@ class BucketDestination:
         try:
             self._store: S3Store | GCSStore = open_store(scheme, bucket, timedelta(seconds=stall_seconds))
         except (exceptions.BaseError, OSError, ValueError) as error:
-            raise LoadError(f"cannot use {uri}; check its name and the credentials: {_summary(error)}") from error
+            raise LoadError(f"cannot use {uri}; check its name and the credentials: {reason_of(error)}") from error
 
     def create(self, path: str, content: bytes) -> None:
         try:
@@ -91,7 +91,7 @@ class BucketDestination:
         except (exceptions.BaseError, OSError, ValueError) as error:
             # obstore also takes S3's 409 for this, which only means that another attempt is under way.
             if not isinstance(error, exceptions.AlreadyExistsError) or _status(error) == 409:
-                raise WriteError(_explain(error)) from OSError(_summary(error))
+                raise WriteError(_explain(error)) from OSError(reason_of(error))
 
     def _put(self, key: str, content: bytes) -> None:
         try:
@@ -103,10 +103,6 @@ class BucketDestination:
             self._store.put(key, content, use_multipart=False)
 
 
-def _summary(error: Exception) -> str:
-    return " ".join(str(error).partition("\n\nDebug source")[0].split())[:1000]
-
-
 def _status(error: Exception) -> int | None:
     found = _STATUS.search(str(error))
     return int(found[1]) if found else None
@@ -116,7 +112,7 @@ def _explain(error: Exception) -> str:
     status = _status(error)
     if isinstance(error, ValueError):
         return "the URI's path is not valid for a bucket"
-    if "redirect" in _summary(error):
+    if "redirect" in reason_of(error):
         return "the store redirects the files; set AWS_REGION to the bucket's region"
     if status is None or status >= 500 or status in _TRANSIENT_STATUSES:
         return STORE_UNAVAILABLE

@@ -9,6 +9,8 @@ from slicewise_server.core.settings import Precision
 
 # The advice asks for a fifth more than the weights, for activations, a KV cache and CUDA itself.
 _ADVISED = 1.2
+_LARGEST_GPU_BYTES = 288 * 2**30
+_MOST_GPUS_IN_A_NODE = 8
 _BYTES = {Precision.FP32: 4, Precision.FP16: 2, Precision.BF16: 2, Precision.INT8: 1}
 
 
@@ -28,8 +30,12 @@ class GpuMemory(NamedTuple):
         if needed > self.bytes_per_gpu * self.gpus:
             advised = needed * _ADVISED
             have = (self.bytes_per_gpu * self.gpus) >> 20
-            several = f"gpu.count: {math.ceil(advised / self.bytes_per_gpu)} of this size for a language model"
+            several = f"{_spread(math.ceil(advised / self.bytes_per_gpu))} of this size for a language model"
             several += "" if self.is_for_vllm else ". A large or quantized one runs best with server.engine: vllm"
-            raise ModelTooLargeError(
-                needed >> 20, f" of {have}. Ask for gpu.memory: {math.ceil(advised / 2**30)}Gi, or {several}"
-            )
+            one = f"gpu.memory: {math.ceil(advised / 2**30)}Gi, or " if advised <= _LARGEST_GPU_BYTES else ""
+            raise ModelTooLargeError(needed >> 20, f" of {have}. Ask for {one}{several}")
+
+
+def _spread(gpus: int) -> str:
+    nodes = math.ceil(gpus / _MOST_GPUS_IN_A_NODE)
+    return f"gpu.count: {gpus}" if nodes == 1 else f"gpu.nodes: {nodes} with gpu.count: {_MOST_GPUS_IN_A_NODE}"

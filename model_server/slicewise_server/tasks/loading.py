@@ -20,10 +20,10 @@ def load_task(path: Path, settings: ModelSettings, engine: Engine, name: str | N
         engine.require_plain_torch("a handler")
         return Handler.load(path if path.is_dir() else path.parent, settings.handler, engine)
     name = name or task_name(path, settings)
-    if settings.gpus > 1:
+    if settings.ranks > 1:
         raise LoadError(
-            f"only a language model is split over GPUs, and the task {name} would leave all but one of {settings.gpus} "
-            "idle; set gpu.count to 1 (--gpus 1), and add replicas for more throughput"
+            f"only a language model is split over GPUs, and the task {name} would leave all but one of "
+            f"{settings.ranks} idle; set gpu.count to 1 (--gpus 1) with no gpu.nodes, and add replicas"
         )
     task_class = next((task for task in TaskName if task == name), TaskName.PIPELINE).import_class()
     return task_class(Pretrained(path, engine, settings))

@@ -16,6 +16,7 @@ from slicewise_common.adapters import FILE_VARIABLE
 from slicewise_common.limits import MAX_TIMEOUT_SECONDS
 from slicewise_common.server_state import SampleMeasurement, ServerState, StartupPhase
 from slicewise_server.adapters.sync import AdapterSync
+from slicewise_server.core import nccl_log
 from slicewise_server.core.errors import LoadError
 from slicewise_server.core.settings import ModelSettings, Precision
 from slicewise_server.serving.supervisor import Supervisor
@@ -58,6 +59,7 @@ class VllmSidecar:
         self._adapters: AdapterSync | None = None
         self._measured: SampleMeasurement | None = None
         self._gives_embeddings = False
+        self._transport: str | None = None
         self._has_other_weights = False
         self._failing_since: float | None = None
 
@@ -76,6 +78,7 @@ class VllmSidecar:
             measured=self._measured,
             gives_embeddings=self._gives_embeddings,
             adapters=self._adapters.states if self._adapters else (),
+            transport=self._transport,
         )
 
     async def run(self) -> None:
@@ -146,6 +149,7 @@ class VllmSidecar:
         await adapters.wait_until_tried()
         if self._settings.model.measure and self._measured is None:
             self._measured = await self._measure()
+        self._transport = await asyncio.to_thread(nccl_log.transport)
         self.phase = StartupPhase.READY
         log.info("vLLM is ready")
 

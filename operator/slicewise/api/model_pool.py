@@ -63,6 +63,12 @@ class ModelPoolSpec(Struct):
             "each pod of a pool has one GPU or slice, of a size that you name; for more, raise scaling.minReplicas",
             field="gpu",
         ),
+        ValidationRule(
+            "!has(self.gpu) || !has(self.gpu.nodes)",
+            lambda self: not self.gpu or self.gpu.nodes is None,
+            "a pool's models do not span nodes; remove gpu.nodes",
+            field="gpu",
+        ),
     )
 
 

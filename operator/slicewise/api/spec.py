@@ -129,6 +129,13 @@ class Spec(Template):
             field="server",
         ),
         ValidationRule(
+            "!has(self.adapters) || size(self.adapters) == 0 || !has(self.gpu) || !has(self.gpu.nodes) || "
+            "self.gpu.nodes == 1 || !has(self.server) || !has(self.server.engine) || self.server.engine != 'vllm'",
+            lambda self: not (self.adapters and self.nodes > 1 and self.runs_vllm),
+            "vLLM on several nodes cannot be given adapters; merge the adapter into the model",
+            field="adapters",
+        ),
+        ValidationRule(
             "!has(self.modelPool) || !has(self.gpu) && !has(self.pod) && !has(self.model.cache)",
             lambda self: not (self.model_pool and (self.gpu or self.pod or self.model.cache)),
             "a member has no pods of its own; set gpu, pod and cache in the ModelPool, and remove them here",

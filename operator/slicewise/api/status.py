@@ -109,6 +109,27 @@ class PodDefaults(Struct):
     gpu_size: GpuSize | None = None
     adapters: bool | None = None
     """Whether the pods mount the service's list of adapters."""
+    queue: str | None = None
+    """The LocalQueue of Kueue that admits its groups."""
+    locks_memory: bool | None = None
+    """Whether the pods have the capability IPC_LOCK, for gpu.fabric."""
+
+
+class GroupFailure(Struct):
+    """The latest of its groups that crashed, or found no room. It is kept until all groups are ready."""
+
+    group: str
+    """The uid of that group's leader."""
+    at: datetime
+    """When it failed."""
+    reason: str
+    """Why, in one word."""
+    message: str
+    """Why, in full."""
+    count: int
+    """How many groups have failed in a row."""
+    retry_at: datetime
+    """No further group is scheduled before this time."""
 
 
 class Restart(Struct):
@@ -165,7 +186,7 @@ class Revision(Struct):
     """One version of the model's pods."""
 
     name: str
-    """The name of its Deployment, and the value of the Slicewise-Revision reply header."""
+    """The name of its Deployment or LeaderWorkerSet, and the value of the Slicewise-Revision reply header."""
     role: Role
     """Stable, Canary or Variant; Previous, which is kept warm; or Probe, which measures a slice for `profile: auto`."""
     variant: str | None = None
@@ -196,6 +217,11 @@ class Revision(Struct):
     device: Device | None = None
     cards: list[str] | None = None
     """The models of GPU that its pods have, or last had."""
+    nodes: int | None = None
+    """The pods in each replica, if that is a group. All counts of replicas and pods are then counts of groups."""
+    transport: str | None = None
+    """How a group's nodes really reach each other: TCP, or NCCL's name for a fabric, such as IB/GDRDMA."""
+    group_failure: GroupFailure | None = None
     model_pool: str | None = None
     """The ModelPool that serves it. Its replicas are then the pods of that pool over which its requests are spread."""
     image: str

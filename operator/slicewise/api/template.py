@@ -24,6 +24,9 @@ _IS_CUSTOM = f"!({_IS_VLLM}) && (has(self.command) || has(self.args) || has(self
 _BUNDLED_ONLY = ("engine", "precision", "compile", "batching", "parallelism")
 
 _Product = Annotated[Text, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9 _.-]*[A-Za-z0-9])?$", max_length=56)]
+_Network = Annotated[Text, Field(pattern=r"^([a-z0-9][-a-z0-9]*/)?[a-z0-9][-a-z0-9.]*$", max_length=317)]
+# LeaderWorkerSet and StatefulSet add up to 15 characters to a name, and the result must fit in a label.
+_MAX_GROUP_NAME_CHARACTERS = 48
 
 Task = Literal[
     "text-classification",
@@ -209,6 +212,15 @@ class Server(Struct):
         return not self.is_vllm and bool(self.command or self.args or self.port or self.readiness_path)
 
 
+class Fabric(Struct):
+    """The fast network between a group's nodes, such as InfiniBand, RoCE or EFA."""
+
+    resources: dict[str, Quantity] = Field(default_factory=dict, max_length=16)
+    """The devices that each pod gets, under the names that your cluster gives them, as in {rdma/hca: 1}."""
+    networks: list[_Network] = Field(default_factory=list, max_length=32)
+    """The NetworkAttachmentDefinitions that each pod joins, as NAME or NAMESPACE/NAME."""
+
+
 class Gpu(Struct):
     """The GPU of each replica: one MIG partition, a share, or whole GPUs. Without it the model runs on the CPU."""
 
@@ -218,6 +230,9 @@ class Gpu(Struct):
     """The GPU memory needed. The pod gets the cheapest MIG partition or whole GPU that has that much."""
     count: Annotated[Count, Field(ge=1, le=16)] | None = None
     """A number of whole GPUs. A language model is split over them, and a handler may use them all."""
+    nodes: Annotated[Count, Field(ge=1, le=64)] | None = None
+    """The nodes that one replica of a language model spans, with `count` GPUs on each. It needs LeaderWorkerSet."""
+    fabric: Fabric | None = None
     products: Annotated[list[_Product], Field(min_length=1, max_length=8)] | None = None
     """The cards that may be used, the preferred first, as in [L4, T4]. By default any, the cheapest first."""
     shared: Switch | None = None
@@ -246,6 +261,18 @@ class Gpu(Struct):
             lambda self: not self.shared or (self.profile is None and self.count in (None, 1)),
             "a pod can use only one share, of a whole card; use it with memory, or with count: 1",
             field="shared",
+        ),
+        ValidationRule(
+            "!has(self.nodes) || self.nodes == 1 || has(self.count) && (!has(self.shared) || !self.shared)",
+            lambda self: self.nodes in (None, 1) or (self.count is not None and not self.shared),
+            "needs gpu.count, the number of whole GPUs on each node",
+            field="nodes",
+        ),
+        ValidationRule(
+            "!has(self.fabric) || has(self.nodes) && self.nodes > 1",
+            lambda self: self.fabric is None or (self.nodes or 1) > 1,
+            "connects the nodes of one replica, and so needs gpu.nodes above 1",
+            field="fabric",
         ),
     )
 
@@ -338,6 +365,14 @@ class Template(Struct):
         return (self.gpu.count or 1) if self.gpu else 0
 
     @property
+    def nodes(self) -> int:
+        return (self.gpu.nodes or 1) if self.gpu else 1
+
+    @property
+    def fabric(self) -> Fabric | None:
+        return self.gpu.fabric if self.gpu else None
+
+    @property
     def runs_bundled_server(self) -> bool:
         """Whether the pods run Slicewise's own server, which watches itself for hangs."""
         return not (self.runs_vllm or self.runs_custom_server)
@@ -371,4 +406,9 @@ class Template(Struct):
         written |= {"size": size} if size else {}
         written |= {"refreshes": refreshes} if refreshes else {}
         digest = hashlib.sha256(json.dumps([service, variant, written], sort_keys=True).encode())
-        return f"{service[:54].rstrip('.-')}-{digest.hexdigest()[:8]}"
+        suffix = f"-{digest.hexdigest()[:8]}"
+        max_characters = 63
+        if self.nodes > 1:  # The name is then also a Service's, which has no dot and begins with a letter.
+            service = re.sub(r"^(?=\d)", "m", service.replace(".", "-"))
+            max_characters = _MAX_GROUP_NAME_CHARACTERS
+        return service[: max_characters - len(suffix)].rstrip(".-") + suffix

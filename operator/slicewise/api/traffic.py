@@ -26,6 +26,8 @@ from slicewise.api.template import URI_PATTERN
 from slicewise_common.limits import MAX_TIMEOUT_SECONDS
 
 _WRITABLE_SCHEMES = "^(s3|gs|pvc|file):"
+_PORT = "[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]"
+_ORIGIN_PATTERN = f"^https?://[A-Za-z0-9]([-A-Za-z0-9]{{0,62}}[.][A-Za-z0-9])*[-A-Za-z0-9]{{0,62}}[.]?(:({_PORT}))?/?$"
 _Hostname = Annotated[Text, Field(pattern=rf"^(\*\.)?{DNS_NAME}$", max_length=253)]
 
 
@@ -84,6 +86,24 @@ class PayloadLog(Struct):
     )
 
 
+class TrafficFailover(Struct):
+    """Sends requests to the service of the same name in another cluster, while this one has no room for them."""
+
+    url: Annotated[Text, Field(max_length=300)]
+    """The other cluster's router or Gateway, as in https://models.us.example.com."""
+    secret_name: ObjectName | None = None
+    """A Secret with an API key of the other service and, if its certificate is from your own authority, ca.crt."""
+
+    rules: ClassVar[tuple[ValidationRule, ...]] = (
+        ValidationRule(
+            f"self.url.matches('{_ORIGIN_PATTERN}')",
+            lambda self: bool(re.fullmatch(_ORIGIN_PATTERN, self.url)),
+            "must be https://host or http://host, with a port if need be, and with no path, user or query",
+            field="url",
+        ),
+    )
+
+
 class ResultCache(Struct):
     """Caches answers by revision and input. Identical requests that are in flight together share one answer."""
 
@@ -132,7 +152,7 @@ class Gateway(Struct):
 
 
 class Traffic(Struct):
-    """Timeouts, rate limits, caching, API keys, TLS, the payload log, and exposure through a Gateway."""
+    """Timeouts, rate limits, caching, API keys, TLS, the payload log, exposure through a Gateway, and failover."""
 
     timeout: Duration = "60s"
     """The longest wait for an answer or, if the answer is streamed, for its next chunk. At most 10m."""
@@ -144,6 +164,7 @@ class Traffic(Struct):
     tls: Tls | None = None
     payload_log: PayloadLog | None = None
     gateway: Gateway | None = None
+    failover: TrafficFailover | None = None
 
     rules: ClassVar[tuple[ValidationRule, ...]] = (
         ValidationRule(

@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from slicewise.cli.commands import bench, history, imports, local, plan, programs, rollout, simulate, status, validate
+from slicewise.cli.commands import (
+    batch,
+    bench,
+    history,
+    imports,
+    local,
+    plan,
+    programs,
+    rollout,
+    simulate,
+    status,
+    validate,
+)
 from slicewise.cli.demo import command as demo
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -20,6 +32,7 @@ app.command()(history.history)
 app.command()(plan.plan)
 app.command()(simulate.simulate)
 app.command()(bench.bench)
+app.command()(batch.batch)
 app.command()(programs.operator)
 app.command()(programs.router)
 app.add_typer(imports.app, name="import")

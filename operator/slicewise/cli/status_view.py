@@ -93,7 +93,9 @@ def _device(revision: Revision) -> str:
     if device is None:
         return f"pool {revision.model_pool}" if revision.model_pool else "none"
     size = device.kind if device.count == 1 else f"{device.count} {device.kind}"
-    return f"{size} {' or '.join(revision.cards or ())}".strip()
+    nodes = f"on each of {revision.nodes} nodes" if revision.nodes else None
+    transport = revision.transport and f"over {revision.transport}"
+    return " ".join(filter(None, [size, " or ".join(revision.cards or ()), nodes, transport]))
 
 
 def _rollout(rollout: RolloutStatus) -> Iterator[RenderableType]:

@@ -122,6 +122,7 @@ class PodClient:
             gives_embeddings=answer.get("gives_embeddings") is True,
             adapters=_adapters(answer.get("adapters")),
             startup=_startup(answer.get("startup")),
+            transport=str(answer.get("transport") or "")[:_MAX_TEXT_CHARS] or None,
         )
 
     async def pool_pod_state(self, url: str) -> PoolPodState | None:

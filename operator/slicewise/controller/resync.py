@@ -103,7 +103,7 @@ class ResyncSchedule:
             or self.backlogs.of(service.key)
             or not all(map(is_serving, self.cache.storage_pods(service.key)))
             # A pod that is not ready has deadlines, and another engine's pod is checked for hangs.
-            or any(not is_serving(pod) or is_custom_engine(pod) for pod in self.cache.concerning(PODS, service.key))
+            or any(not is_serving(pod) or is_custom_engine(pod) for pod in self.cache.with_workers(service.key))
         )
 
     def _inputs(self, service: InferenceService, now: datetime) -> object:

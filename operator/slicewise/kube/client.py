@@ -55,8 +55,10 @@ DEPLOYMENTS = Kind("apps/v1", "deployments")
 DISRUPTION_BUDGETS = Kind("policy/v1", "poddisruptionbudgets")
 EVENTS = Kind("v1", "events")
 HTTP_ROUTES = Kind("gateway.networking.k8s.io/v1", "httproutes")
+LEADER_WORKER_SETS = Kind("leaderworkerset.x-k8s.io/v1", "leaderworkersets")
 LEASES = Kind("coordination.k8s.io/v1", "leases")
 LIMIT_RANGES = Kind("v1", "limitranges")
+LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta2", "localqueues")
 NAMESPACES = Kind("v1", "namespaces")
 NETWORK_POLICIES = Kind("networking.k8s.io/v1", "networkpolicies")
 NODES = Kind("v1", "nodes")
@@ -68,6 +70,7 @@ RESOURCE_QUOTAS = Kind("v1", "resourcequotas")
 ROLE_BINDINGS = Kind("rbac.authorization.k8s.io/v1", "rolebindings")
 SERVICE_ACCOUNTS = Kind("v1", "serviceaccounts")
 SERVICES = Kind("v1", "services")
+WORKLOADS = (DEPLOYMENTS, LEADER_WORKER_SETS)
 
 
 class ApiError(Exception):

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from slicewise.api.status import Fallback, Restart, Role, Startup, Status
+from slicewise.api.status import Fallback, GroupFailure, Restart, Role, Startup, Status
+from slicewise.shared.groups import PodGroup
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,11 @@ class WorkloadState:
     """The models of GPU that its pods have."""
     model_pool: str | None = None
     """The ModelPool whose pods these are."""
+    groups: tuple[PodGroup, ...] = ()
+    """If its replicas are groups, those that are not being deleted. The counts above are then of groups."""
+    group_failure: GroupFailure | None = None
+    transport: str | None = None
+    """How a group's nodes reach each other. If groups differ, this is the slowest."""
 
 
 @dataclass(frozen=True)

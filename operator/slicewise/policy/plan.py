@@ -20,7 +20,7 @@ from slicewise.policy.experiments.reward_store import RewardStore
 from slicewise.policy.gpu.sizing import sizing
 from slicewise.policy.model_pools import members
 from slicewise.policy.observed import Unknown, Workloads
-from slicewise.policy.pods import hangs, storage_access
+from slicewise.policy.pods import groups, hangs, storage_access
 from slicewise.policy.pods.environment import PodEnvironment
 from slicewise.policy.rollout import commands
 from slicewise.policy.rollout.evidence import StepEvidence
@@ -78,6 +78,7 @@ class Plan:
     request_file: storage_access.RequestFile | None
     pod_annotations: list[PodAnnotation]
     payload_log: storage_access.StorageAccess | None
+    group_actions: list[groups.GroupActions]
     delete: list[str]
     """The Deployments of drained revisions. They may go only once the status has been written."""
 
@@ -95,6 +96,11 @@ def plan(service: InferenceService, observed: Observation, now: datetime) -> Pla
         request_file=storage_access.request_file(service.spec, status, observed.environment),
         pod_annotations=list(adapters.pod_annotations(service, observed.adapters)),
         payload_log=storage_access.payload_log(service, status, observed.environment),
+        group_actions=[
+            groups.actions(each, observed.workloads.of(each.name).groups, now)
+            for each in status.revisions
+            if each.nodes
+        ],
         delete=delete,
     )
 

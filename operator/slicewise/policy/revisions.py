@@ -160,6 +160,11 @@ class RevisionPlanner:
         # While some pod has not said what it loaded, what was known before still stands.
         remembered = revision.weights if None in workload.weights or not workload.weights else []
         capacity = self.recommendation.capacities.get(revision.name) if self.recommendation else None
+        # What failed on one kind of GPU does not hold up a try on another.
+        is_on_same_device = all(
+            each.device == revision.device for each in self.service.status.revisions if each.name == revision.name
+        )
+        nodes = Template.model_validate(revision.template).nodes
         update = {
             "role": role,
             "percent": percent,
@@ -171,6 +176,9 @@ class RevisionPlanner:
             "pin": weights.updated(revision.pin, workload),
             "startup": _startup(revision.startup, workload.startup),
             "cards": list(workload.cards) or revision.cards,
+            "group_failure": workload.group_failure if is_on_same_device else None,
+            "nodes": nodes if nodes > 1 else None,
+            "transport": workload.transport or revision.transport,
             "ready_replicas": workload.ready,
             "has_served": revision.has_served or workload.ready > 0,
             "weights": sorted({*remembered, *filter(None, workload.weights)}),

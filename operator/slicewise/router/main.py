@@ -14,6 +14,7 @@ from slicewise.api import names
 from slicewise.kube.client import INFERENCE_SERVICES, PODS, Kubernetes
 from slicewise.kube.informer import Informer, MemoryStore
 from slicewise.router.admission.certificates import Certificates
+from slicewise.router.admission.failover_targets import FailoverTargets
 from slicewise.router.admission.keys import ApiKeys
 from slicewise.router.admission.pipeline import RequestPipeline
 from slicewise.router.admission.table import RoutingTable
@@ -42,6 +43,7 @@ class RouterOptions:
     internal_port: InternalPort | None = None
     certificates: dict[str, Path] = field(default_factory=dict)
     tls_port: int = names.ROUTER_TLS_PORT
+    failover_secrets: dict[str, Path] = field(default_factory=dict)
 
 
 def build_server(options: RouterOptions, stack: AsyncExitStack, access_log: AccessLog | None) -> RouterServer:
@@ -58,6 +60,7 @@ def build_server(options: RouterOptions, stack: AsyncExitStack, access_log: Acce
         cache_bytes=int(scale * names.MAX_CACHE_BYTES),
         sample_bytes=int(scale * SAMPLE_MEMORY_BYTES),
         payload_log_bytes=int(scale * PAYLOAD_LOG_MEMORY_BYTES),
+        failover_targets=FailoverTargets(options.failover_secrets, options.host),
     )
     certificates = Certificates(options.certificates) if options.certificates else None
     pipeline = RequestPipeline(table, ApiKeys(options.keys), access_log, tracing, certificates)

@@ -31,7 +31,7 @@ from slicewise_common.transport.listener import POLL_SOCKETS_SECONDS, Listener, 
 
 # Clients that never reconnect would never find a router that was added for their load.
 _CONNECTION_LIFETIME_SECONDS = 60
-# API keys and certificates are read again once a second.
+# Mounted Secrets are read again once a second.
 _REVIEWS_PER_KEY_LOAD = round(1 / health.REVIEW_SECONDS)
 # The reply to the last scrape has this long to reach Prometheus.
 _LAST_REPLY_SECONDS = 2
@@ -124,6 +124,8 @@ class RouterServer:
             if review % _REVIEWS_PER_KEY_LOAD == 0:
                 self._pipeline.keys.load()
                 self._pipeline.track_keys()
+                if self.table.failover_targets.update(self.table.routes.values()):
+                    self._rebuild()
                 if self._pipeline.certificates:
                     self._pipeline.certificates.load()
             endpoints = (endpoint for route in self.table.routes.values() for endpoint in route.backend.endpoints)

@@ -1,8 +1,7 @@
-"""Builds Deployments and their PodDisruptionBudgets, and runs a revision as a Deployment."""
+"""Builds Deployments, and runs a revision as a Deployment."""
 
 from collections.abc import Iterable
 
-from slicewise.api import names
 from slicewise.api.schema import Json
 from slicewise.api.service import Metadata, reference
 from slicewise.api.status import Revision, UserSource
@@ -13,14 +12,8 @@ class DeploymentWorkload:
     """The WorkloadKind in which each replica is one pod."""
 
     def build(self, service: Metadata, revision: Revision, surge: int = 0) -> Json:
-        metadata = {
-            "name": revision.name,
-            "namespace": service.namespace,
-            "labels": model_pod.labels(service.name, revision),
-            "ownerReferences": [reference(service.name, service.uid) | {"controller": True}],
-        }
         manifest = build_deployment(
-            metadata,
+            workload_metadata(service, revision),
             replicas=revision.replicas + min(surge, revision.replicas),
             selector=model_pod.selector(service.name, revision),
             template=model_pod.pod_template(service.name, revision),
@@ -37,6 +30,21 @@ class DeploymentWorkload:
         selector = workload["spec"]["selector"].get("matchLabels", {})
         return [pod for pod in candidates if selector.items() <= pod["metadata"]["labels"].items()]
 
+    def pod_labels(self, workload: Json) -> dict[str, str]:
+        return dict(workload["spec"]["template"]["metadata"]["labels"])
+
+    def budget(self, workload: Json) -> Json:
+        return {"selector": workload["spec"]["selector"], "maxUnavailable": 1}
+
+
+def workload_metadata(service: Metadata, revision: Revision) -> Json:
+    return {
+        "name": revision.name,
+        "namespace": service.namespace,
+        "labels": model_pod.labels(service.name, revision),
+        "ownerReferences": [reference(service.name, service.uid) | {"controller": True}],
+    }
+
 
 def build_deployment(metadata: Json, *, replicas: int, selector: dict[str, str], template: Json) -> Json:
     return {
@@ -48,24 +56,5 @@ def build_deployment(metadata: Json, *, replicas: int, selector: dict[str, str],
             "revisionHistoryLimit": 1,
             "selector": {"matchLabels": selector},
             "template": template,
-        },
-    }
-
-
-def disruption_budget(deployment: Json, owner: Json) -> Json:
-    metadata = {
-        "name": deployment["metadata"]["name"],
-        "namespace": deployment["metadata"]["namespace"],
-        "labels": deployment["spec"]["selector"]["matchLabels"] | {names.MANAGED_BY_LABEL: names.MANAGER},
-        "ownerReferences": [owner],
-    }
-    return {
-        "apiVersion": "policy/v1",
-        "kind": "PodDisruptionBudget",
-        "metadata": metadata,
-        "spec": {
-            "selector": deployment["spec"]["selector"],
-            "maxUnavailable": 1,
-            "unhealthyPodEvictionPolicy": "AlwaysAllow",
         },
     }

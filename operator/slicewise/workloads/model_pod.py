@@ -15,7 +15,7 @@ from slicewise.api.template import Pod, Resources, Server, Template
 from slicewise.policy.gpu.devices.hardware import WHOLE
 from slicewise.policy.gpu.devices.provider import provider_of
 from slicewise.policy.pods import requests, spreading
-from slicewise.workloads import adapters, base_pod, pins, security_context, storage
+from slicewise.workloads import adapters, base_pod, fabric, pins, security_context, storage
 from slicewise.workloads.engines import engine_for
 from slicewise.workloads.engines.profile import EngineConfig, EngineProfile
 from slicewise_common.variables import IMMUTABLE_SOURCE_VARIABLE
@@ -53,12 +53,14 @@ def labels(service_name: str, revision: Revision) -> dict[str, str]:
     return selector(service_name, revision) | MANAGED_LABELS
 
 
-def pod_template(service_name: str, revision: Revision) -> Json:
+def pod_template(service_name: str, revision: Revision, *, is_worker: bool = False) -> Json:
     server = Template.model_validate(revision.template).server or Server()
-    return on_engine(engine_for(server), service_name, revision, selector(service_name, revision))
+    return on_engine(engine_for(server), service_name, revision, selector(service_name, revision), is_worker=is_worker)
 
 
-def on_engine(engine: EngineProfile, name: str, revision: Revision, siblings: dict[str, str]) -> Json:
+def on_engine(
+    engine: EngineProfile, name: str, revision: Revision, siblings: dict[str, str], *, is_worker: bool = False
+) -> Json:
     """Builds the pod template of a service or a ModelPool of that name. `siblings` selects its replicas."""
     template = Template.model_validate(revision.template)
     pod = template.pod or Pod()
@@ -72,6 +74,7 @@ def on_engine(engine: EngineProfile, name: str, revision: Revision, siblings: di
         defaults=revision.pod_defaults or PodDefaults(),
         model_uri=storage.uri_in_pod(template.model, escape_variables=revision.pin is not None),
         startup_seconds=min(max(1, math.ceil(startup.total_seconds())), _MAX_STARTUP_SECONDS),
+        is_worker=is_worker,
     )
     metadata = {
         "labels": {**pod.labels, **siblings, **MANAGED_LABELS, **engine.pod_labels},
@@ -115,7 +118,7 @@ def _pod_spec(engine: EngineProfile, config: EngineConfig, pod: Pod) -> Json:
         volumes.append(adapters.volume(config.service_name))
         mounts_of_downloader.append(adapters.MOUNT)
     # The processes of a model on several GPUs talk through /dev/shm, of which a container gets only 64 MiB.
-    needs_shared_memory = engine.needs_shared_memory or config.template.gpus > 1
+    needs_shared_memory = engine.needs_shared_memory or config.template.gpus * config.template.nodes > 1
     # Under MPS the node supplies its own.
     share = config.revision.device and config.revision.device.share
     needs_shared_memory &= not (share and share.method == "mps")
@@ -134,7 +137,8 @@ def _pod_spec(engine: EngineProfile, config: EngineConfig, pod: Pod) -> Json:
 def _add_scheduling_rules(spec: Json, config: EngineConfig, siblings: dict[str, str]) -> None:
     device = config.revision.device
     # The scheduler weighs spreading above any preference, and the user's order of cards must come first.
-    spreads = not (device and device.products and device.node_preferences)
+    # A group's nodes should be close to each other, and not in different zones.
+    spreads = not (device and device.products and device.node_preferences) and config.template.nodes == 1
     if spreads and config.revision.pod_defaults is not None:
         # Spreading slices evenly over nodes would undo the packing that frees GPUs.
         hosts = [] if device and device.kind != WHOLE else [names.HOST_LABEL]
@@ -181,7 +185,11 @@ def _with_environment(container: Json, config: EngineConfig, own: dict[str, str]
     """Only the container that downloads gets the store's credentials, and the list of adapters."""
     for_adapters = adapters.environment(config.template) if downloads and config.defaults.adapters else {}
     for_image = {IMMUTABLE_SOURCE_VARIABLE: "1"} if config.template.model.image else {}
-    fields = environment(config.template, own | for_adapters | for_image | config.defaults.env, with_secret=downloads)
+    fields = environment(
+        config.template,
+        own | for_adapters | for_image | fabric.environment(config.template) | config.defaults.env,
+        with_secret=downloads,
+    )
     return container | fields | {"env": [*container.get("env", ()), *fields["env"]]}
 
 

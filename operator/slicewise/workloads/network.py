@@ -13,7 +13,8 @@ from slicewise.api.schema import Json
 _MODELS_POLICY = "slicewise-managed-models"
 _ROUTERS_POLICY = "slicewise-managed-routers"
 _PAYLOAD_LOGS_POLICY = "slicewise-managed-payload-logs"
-POLICIES = (_MODELS_POLICY, _ROUTERS_POLICY, _PAYLOAD_LOGS_POLICY)
+_GROUPS_POLICY = "slicewise-managed-groups"
+POLICIES = (_MODELS_POLICY, _GROUPS_POLICY, _ROUTERS_POLICY, _PAYLOAD_LOGS_POLICY)
 
 _ROUTERS = {"matchLabels": {names.COMPONENT_LABEL: names.ROUTER_COMPONENT}}
 _PAYLOAD_LOGS = {"matchLabels": {names.COMPONENT_LABEL: names.PAYLOAD_LOG_COMPONENT}}
@@ -50,6 +51,10 @@ def policies(metadata: Json, settings: NetworkSettings, keyless: Collection[str]
     callers: Json = {"ports": [{"protocol": "TCP", "port": port} for port in ports]}
     components = [names.MODEL_COMPONENT, names.REQUEST_FILE_COMPONENT]
     models: Json = {"matchExpressions": [{"key": names.COMPONENT_LABEL, "operator": "In", "values": components}]}
+    models["matchExpressions"].append({"key": names.GROUP_SIZE_LABEL, "operator": "DoesNotExist"})
+    # Ranks trust each other enough to run each other's code, on ports that they choose as they start.
+    in_groups = {"matchExpressions": [{"key": names.GROUP_SIZE_LABEL, "operator": "Exists"}]}
+    server_ports = [{"protocol": "TCP", "port": port} for port in (names.MODEL_PORT, names.VLLM_PORT)]
     if settings.public_metrics and keyless:
         # A model pod has one port for inference and metrics. Listing the open services keeps a new one closed.
         models["matchExpressions"].append({"key": names.SERVICE_LABEL, "operator": "NotIn", "values": sorted(keyless)})
@@ -59,6 +64,7 @@ def policies(metadata: Json, settings: NetworkSettings, keyless: Collection[str]
     }
     return [
         policy(_MODELS_POLICY, models, [trusted]),
+        policy(_GROUPS_POLICY, in_groups, [trusted | {"ports": server_ports}, {"from": [{"podSelector": in_groups}]}]),
         policy(_ROUTERS_POLICY, _ROUTERS, [trusted, callers] if admit_callers else [trusted]),
         policy(_PAYLOAD_LOGS_POLICY, _PAYLOAD_LOGS, [only_routers]),
     ]

@@ -64,9 +64,12 @@ def dependents(
     replicas: int,
     key_secrets: Collection[str],
     tls_secrets: Sequence[str] = (),
+    failover_secrets: Collection[str] = (),
 ) -> list[Json]:
     namespace = account["metadata"]["namespace"]
-    template = _pod_template(namespace, account["metadata"]["uid"], settings, key_secrets, tls_secrets)
+    template = _pod_template(
+        namespace, account["metadata"]["uid"], settings, key_secrets, tls_secrets, failover_secrets
+    )
     metadata = dependent_metadata(account)
 
     def head(api_version: str, kind: str) -> Json:
@@ -116,14 +119,21 @@ def _volume_names(purpose: str, secrets: Sequence[str]) -> dict[str, str]:
 
 
 def _pod_template(
-    namespace: str, account_uid: str, settings: RouterSettings, key_secrets: Collection[str], tls_secrets: Sequence[str]
+    namespace: str,
+    account_uid: str,
+    settings: RouterSettings,
+    key_secrets: Collection[str],
+    tls_secrets: Sequence[str],
+    failover_secrets: Collection[str],
 ) -> Json:
     key_volumes = _volume_names("keys", sorted(key_secrets))
     tls_volumes = _volume_names("tls", tls_secrets)
-    volumes = key_volumes | tls_volumes
+    failover_volumes = _volume_names("failover", sorted(failover_secrets))
+    volumes = key_volumes | tls_volumes | failover_volumes
     arguments = ["router", f"--namespace={namespace}", "--host=0.0.0.0", f"--port={names.ROUTER_PORT}"]
     arguments += [f"--keys={secret}=/etc/slicewise/{volume}" for volume, secret in key_volumes.items()]
     arguments += [f"{_TLS_FLAG}{secret}=/etc/slicewise/{volume}" for volume, secret in tls_volumes.items()]
+    arguments += [f"--failover={secret}=/etc/slicewise/{volume}" for volume, secret in failover_volumes.items()]
     arguments += [] if settings.access_log else ["--no-access-log"]
     annotations = base_pod.scrape_annotations(names.ROUTER_PORT)
     if settings.network:

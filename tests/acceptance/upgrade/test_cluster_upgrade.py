@@ -157,7 +157,9 @@ def start_services(namespace, start_blocker):
     namespace.apply("canary", **CANARY)
     namespace.apply("experiment", **EXPERIMENT)
     namespace.apply("rolled-back", replicas=1)
-    namespace.apply("moved", replicas=1, gpu={"count": 1}, pod=blocked)
+    namespace.apply(
+        "moved", replicas=1, gpu={"count": 1}, pod=blocked | {"nodeSelector": {"nvidia.com/mig.capable": "true"}}
+    )
     for name in SERVICES:
         namespace.wait(is_settled, name, seconds=180)
         until(partial(namespace.is_routed, name))

@@ -15,7 +15,8 @@ from slicewise_server.vllm import configuration, crash_report, parsers
 from slicewise_server.vllm.checkpoint import ModelCheckpoint
 from tests.support.models.vllm_files import model_folder
 from tests.support.operator.chart import operator_arguments, rendered
-from tests.support.operator.vllm_pods import variables_of, vllm_pod
+from tests.support.operator.scenario import Scenario
+from tests.support.operator.vllm_pods import OFFERS, group_pods, variables_of, vllm_pod
 from tests.support.servers import vllm_release, vllm_stand_in
 
 SPECS = [
@@ -37,7 +38,8 @@ MODELS = [
 
 @pytest.fixture(scope="module")
 def containers():
-    return [vllm_pod(**spec)["spec"]["containers"][0] for spec in SPECS]
+    group = Scenario(OFFERS, server={"engine": "vllm"}, gpu={"count": 2, "nodes": 2}).stable
+    return [pod["spec"]["containers"][0] for pod in (*(vllm_pod(**spec) for spec in SPECS), *group_pods(group))]
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +51,7 @@ def command_lines(containers, tmp_path_factory):
         checkpoint = ModelCheckpoint(folder, json.loads((folder / "config.json").read_text()))
         configuration.write(folder, configuration.options(checkpoint, None, 2048))
         files.append(str(folder / CONFIG_FILE))
-    own = [container["args"][2:] for container in containers]
+    own = [[each.replace("$(LWS_WORKER_INDEX)", "1") for each in container["args"][2:]] for container in containers]
     own.append([*own[0], *images.VLLM_CPU_FLAGS])
     return [["--config", files[0], *each] for each in own] + [["--config", file, *own[0]] for file in files]
 

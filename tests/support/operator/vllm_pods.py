@@ -4,7 +4,7 @@ import re
 
 from slicewise.api.service import Metadata
 from slicewise.policy.gpu.devices.inventory import AvailableDevice
-from slicewise.workloads.deployment import DeploymentWorkload
+from slicewise.workloads.kinds import kind_for
 from tests.support.operator.scenario import Scenario
 
 H100 = AvailableDevice("whole", "nvidia.com/gpu", None, 81559, 1, 8)
@@ -18,8 +18,17 @@ def mig_slice(kind, mib):
 OFFERS = (H100, mig_slice("1g.5gb", 4864), mig_slice("1g.10gb", 9984), mig_slice("2g.35gb", 33280))
 
 
+def workload_of(revision):
+    return kind_for(revision).build(Metadata(name="m", namespace="team", uid="1"), revision)
+
+
 def pod_of(revision):
-    return DeploymentWorkload().build(Metadata(name="m", namespace="team", uid="1"), revision)["spec"]["template"]
+    return workload_of(revision)["spec"]["template"]
+
+
+def group_pods(revision):
+    group = workload_of(revision)["spec"]["leaderWorkerTemplate"]
+    return group["leaderTemplate"], group["workerTemplate"]
 
 
 def vllm_pod(offers=OFFERS, server=None, **spec):

@@ -1,4 +1,4 @@
-"""This module reads S3 and Google Cloud Storage through obstore, with credentials from the usual variables."""
+"""This module reads S3 and Google Cloud Storage through obstore. The mirror does the retrying."""
 
 import os
 import re
@@ -8,8 +8,8 @@ from datetime import timedelta
 from typing import Any
 
 from obstore import exceptions
-from obstore.store import GCSStore, S3Store
 
+from slicewise_common.stores import open_store, reason_of
 from slicewise_server.core.errors import LoadError
 from slicewise_server.storage.sources.remote import RemoteFile, StoreUnreachableError, TransientError
 
@@ -17,31 +17,6 @@ _CHUNK_BYTES = 2**20
 _REFUSALS = ("400 Bad Request", "401 Unauthorized", "403 Forbidden", "404 Not Found", "redirect")
 # obstore has one class for all network faults, and names the kind in its text.
 _NO_CONNECTION = re.compile(r"\bConnect(Error)?\b")
-
-
-def open_store(scheme: str, bucket: str, stall: timedelta) -> S3Store | GCSStore:
-    # The time limit is on silence, not on a whole file. The mirror does the retrying.
-    client: Any = {"read_timeout": stall, "connect_timeout": stall, "timeout": timedelta(days=1), "allow_http": True}
-    options: Any = {"client_options": client, "retry_config": {"max_retries": 0}}
-
-    def has(*names: str) -> bool:
-        return any(os.environ.get(name) for name in names)
-
-    def is_set(name: str) -> bool:
-        return os.environ.get(name, "").lower() == "true"
-
-    # With no key, obstore asks the machine's metadata service. The clouds' own switches for that are honoured here.
-    if scheme == "s3":
-        keys = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI")
-        if is_set("AWS_EC2_METADATA_DISABLED") and not has(*keys):
-            options["skip_signature"] = True
-        return S3Store(bucket, **options)
-    keys = ("GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_KEY", "GOOGLE_APPLICATION_CREDENTIALS")
-    if is_set("GOOGLE_SKIP_SIGNATURE") or (is_set("NO_GCE_CHECK") and not has(*keys)):
-        options["skip_signature"] = True
-        # For a write, obstore gets a token even so, and would ask the metadata service for it.
-        options["credential_provider"] = lambda: {"token": "", "expires_at": None}
-    return GCSStore(bucket, **options)
 
 
 class Bucket:
@@ -90,7 +65,7 @@ class Bucket:
         except (FileNotFoundError, exceptions.NotFoundError) as error:
             raise LoadError(f"there is nothing at {self.name}") from error
         except (exceptions.BaseError, OSError, ValueError) as error:
-            reason = " ".join(str(error).partition("\n\nDebug source")[0].split())[:400]
+            reason = reason_of(error)
             is_final = isinstance(error, ValueError) or any(refusal in reason for refusal in _REFUSALS)
             if is_final:
                 raise LoadError(f"cannot read {self.name}; check its name and the credentials: {reason}") from error

@@ -125,6 +125,7 @@ def router(
     pod: Annotated[str, typer.Option(envvar="POD_NAME", help="Its pod's name, to find its zone and peers.")] = "",
     keys: Annotated[list[str] | None, typer.Option(help="SECRET=FOLDER: where API keys are mounted.")] = None,
     tls: Annotated[list[str] | None, typer.Option(help="SECRET=FOLDER: where a certificate is mounted.")] = None,
+    failover: Annotated[list[str] | None, typer.Option(help="SECRET=FOLDER: where another cluster's key is.")] = None,
     tls_port: Annotated[
         int, typer.Option(help="The port for TLS, which is open only with --tls.")
     ] = names.ROUTER_TLS_PORT,
@@ -140,7 +141,10 @@ def router(
     certificates = _mounted_secrets("--tls", tls or [])
     internal = InternalPort(internal_port, public_metrics) if internal_port else None
     address = _bind_address(host)
-    settings = main.RouterOptions(namespace, address, port, pod, folders, access_log, internal, certificates, tls_port)
+    remote_keys = _mounted_secrets("--failover", failover or [])
+    settings = main.RouterOptions(
+        namespace, address, port, pod, folders, access_log, internal, certificates, tls_port, remote_keys
+    )
     _run(main.run(settings))
 
 

@@ -54,6 +54,7 @@ class RouterReconciler:
         # One service's unusable name must not keep the whole namespace's router from being applied.
         secrets = {each.api_key_secret for each in services if routing.can_name_a_secret(each.api_key_secret)}
         wanted_tls = {each.tls_secret for each in services if routing.can_name_a_secret(each.tls_secret)}
+        remote_keys = {each.failover_secret for each in services if routing.can_name_a_secret(each.failover_secret)}
         tls_secrets = router.ordered_tls_secrets(
             wanted_tls, self.cache.get(DEPLOYMENTS, Key(namespace, names.ROUTER_NAME))
         )
@@ -69,7 +70,7 @@ class RouterReconciler:
         try:
             await self._apply_policies(account, services)
         finally:  # A cluster that refuses the policies must not also lose its routers.
-            for manifest in router.dependents(account, settings, replicas, secrets, tls_secrets):
+            for manifest in router.dependents(account, settings, replicas, secrets, tls_secrets, remote_keys):
                 applied = await self.writer.ensure(manifest)
                 if manifest["kind"] == "Deployment":
                     await budgets.keep(applied, pods, now)

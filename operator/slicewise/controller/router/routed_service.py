@@ -26,6 +26,7 @@ class RoutedService(BaseModel):
     uid: str = Field(validation_alias=AliasPath("metadata", "uid"))
     api_key_secret: str = Field("", validation_alias=AliasPath("spec", "traffic", "apiKeySecretName"))
     tls_secret: str = Field("", validation_alias=AliasPath("spec", "traffic", "tls", "secretName"))
+    failover_secret: str = Field("", validation_alias=AliasPath("spec", "traffic", "failover", "secretName"))
     revisions: list[PinnedRevision] = Field([], validation_alias=AliasPath("status", "revisions"))
     draining: list[PinnedRevision] = Field([], validation_alias=AliasPath("status", "draining"))
     adapters: list[ListedAdapter] = Field([], validation_alias=AliasPath("status", "adapters"))

@@ -22,6 +22,7 @@ from slicewise.kube.informer import without_managed_fields
 from slicewise.policy.pods import availability
 from slicewise.policy.pods.quotas import NamespaceRules
 from slicewise.shared import nvidia
+from slicewise.shared.groups import is_worker
 from slicewise.shared.pods import condition, internal_port, is_for_storage, is_serving, pod_url
 
 CLUSTER_SCOPED = (NODES, client.GPU_POOLS, client.RESOURCE_SLICES)
@@ -60,8 +61,18 @@ class ClusterCache:
         return list(self._objects[kind].values())
 
     def concerning(self, kind: Kind, scope: Scope) -> list[Json]:
-        """Returns the scope's objects, without the storage pods and their Deployments, which are no revision's."""
-        return [body for body in self._by_scope.get((kind, scope), {}).values() if not _is_storage_workload(kind, body)]
+        """Returns the scope's objects, without groups' workers, and without the storage pods and their Deployments."""
+        return [body for body in self._by_scope.get((kind, scope), {}).values() if not _is_auxiliary(kind, body)]
+
+    def workloads(self, scope: Scope) -> list[Json]:
+        return [body for kind in client.WORKLOADS for body in self.concerning(kind, scope)]
+
+    def workload(self, key: Key) -> Json | None:
+        return next(filter(None, (self.get(kind, key) for kind in client.WORKLOADS)), None)
+
+    def with_workers(self, scope: Scope) -> list[Json]:
+        """Returns all pods of the scope's replicas."""
+        return [pod for pod in self._by_scope.get((PODS, scope), {}).values() if not is_for_storage(pod)]
 
     def storage_pods(self, service: Key) -> list[Json]:
         return list(filter(is_for_storage, self._by_scope.get((PODS, service), {}).values()))
@@ -79,7 +90,8 @@ class ClusterCache:
 
     def quotas(self, namespace: str) -> NamespaceRules:
         quotas = self.concerning(client.RESOURCE_QUOTAS, namespace)
-        return NamespaceRules(quotas, self.concerning(client.LIMIT_RANGES, namespace))
+        queues = [each["metadata"]["name"] for each in self.concerning(client.LOCAL_QUEUES, namespace)]
+        return NamespaceRules(quotas, self.concerning(client.LIMIT_RANGES, namespace), queues=queues)
 
     def node_of(self, pod: Json) -> Json | None:
         return self.get(NODES, Key("", pod["spec"]["nodeName"] or ""))
@@ -141,7 +153,7 @@ def _scope_of(kind: Kind, body: Json) -> Scope:
         return key
     if kind == client.MODEL_POOLS:
         return ModelPoolScope(key)
-    if kind in (*CLUSTER_SCOPED, client.LIMIT_RANGES, client.RESOURCE_QUOTAS):
+    if kind in (*CLUSTER_SCOPED, client.LIMIT_RANGES, client.LOCAL_QUEUES, client.RESOURCE_QUOTAS):
         return key.namespace
     if kind in (client.DISRUPTION_BUDGETS, client.NETWORK_POLICIES) and not availability.is_ours(body):
         return key.namespace
@@ -152,8 +164,8 @@ def _scope_of(kind: Kind, body: Json) -> Scope:
     return ModelPoolScope(Key(key.namespace, pool)) if pool else key.namespace
 
 
-def _is_storage_workload(kind: Kind, body: Json) -> bool:
-    return kind in (PODS, client.DEPLOYMENTS) and is_for_storage(body)
+def _is_auxiliary(kind: Kind, body: Json) -> bool:
+    return kind in (PODS, client.DEPLOYMENTS) and (is_for_storage(body) or is_worker(body))
 
 
 def _slim(kind: Kind, body: Json) -> Json:
@@ -173,6 +185,7 @@ def _slim(kind: Kind, body: Json) -> Json:
             "nodeName": spec.get("nodeName"),
             "containers": containers,
             "resourceClaims": spec.get("resourceClaims"),
+            "schedulingGates": spec.get("schedulingGates"),
         }
     return without_managed_fields({"metadata": body["metadata"], "spec": spec, "status": status})
 

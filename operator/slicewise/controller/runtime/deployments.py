@@ -12,7 +12,7 @@ from slicewise.api.template import Template
 from slicewise.controller.runtime.available_gpus import AvailableGpus
 from slicewise.kube.client import EVENTS, Kubernetes
 from slicewise.policy.gpu.devices import problems
-from slicewise.policy.observed import WorkloadState
+from slicewise.policy.observed import Problem, WorkloadState
 from slicewise.policy.status import diagnosis, restarts
 from slicewise.shared.pods import container_statuses
 
@@ -31,7 +31,7 @@ class DeploymentObserver:
 
     async def examine(self, deployment: Json, pods: Sequence[Json], now: datetime) -> WorkloadState:
         warnings = await self._warnings([pod for pod in pods if diagnosis.is_stuck(pod, now)])
-        state = diagnosis.examine(deployment, pods, warnings, now, await self._kill_events(pods))
+        state = diagnosis.examine(deployment, pods, warnings, now, await self.kill_events(pods))
         cards = {held.card for held in map(self.gpus.held_by, pods) if held and held.card}
         return replace(state, cards=tuple(sorted(cards)))
 
@@ -48,6 +48,14 @@ class DeploymentObserver:
             absence = replace(absence, severity=problem.severity)
         return replace(state, problem=absence or problem)
 
+    async def refusal_of_leaders(self, workload: Json) -> Problem | None:
+        """Explains a LeaderWorkerSet that has no pod. Only its StatefulSet's Events tell of refused pods."""
+        metadata = workload["metadata"]
+        about = f"involvedObject.kind=StatefulSet,involvedObject.name={metadata['name']},reason=FailedCreate"
+        events = await self.kubernetes.find(EVENTS, metadata["namespace"], fieldSelector=about)
+        latest = max(events, key=lambda event: event.get("lastTimestamp") or "", default=None)
+        return Problem(diagnosis.PODS_REFUSED, latest.get("message", "")) if latest else None
+
     async def _warnings(self, stuck: list[Json]) -> Mapping[str, str]:
         """Returns by uid the latest warning about one stuck pod. Pods that are stuck together mostly share a cause."""
         if not stuck:
@@ -57,7 +65,7 @@ class DeploymentObserver:
         latest = max(events, key=lambda event: event.get("lastTimestamp") or "", default=None)
         return {metadata["uid"]: latest.get("message", "")} if latest else {}
 
-    async def _kill_events(self, pods: Sequence[Json]) -> dict[str, list[Json]]:
+    async def kill_events(self, pods: Sequence[Json]) -> dict[str, list[Json]]:
         """Returns by pod uid the Events that say why a container was killed. Each restart is looked up once."""
         found = {}
         for pod in pods:

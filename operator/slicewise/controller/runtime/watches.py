@@ -24,6 +24,8 @@ WATCHED = {
     client.MODEL_POOLS: "",
     client.NODES: "",
     client.DEPLOYMENTS: names.MANAGED,
+    client.LEADER_WORKER_SETS: names.MANAGED,
+    client.LOCAL_QUEUES: "",
     client.CONTROLLER_REVISIONS: names.MANAGED,
     client.PODS: names.MANAGED,
     client.SERVICES: names.MANAGED,
@@ -39,7 +41,14 @@ WATCHED = {
     client.RESOURCE_CLAIM_TEMPLATES: names.MANAGED,
 }
 # A cluster may lack these kinds, and may gain them while the operator runs.
-_OPTIONAL = (client.MODEL_POOLS, client.RESOURCE_SLICES, client.RESOURCE_CLAIMS, client.RESOURCE_CLAIM_TEMPLATES)
+_OPTIONAL = (
+    client.LEADER_WORKER_SETS,
+    client.LOCAL_QUEUES,
+    client.MODEL_POOLS,
+    client.RESOURCE_SLICES,
+    client.RESOURCE_CLAIMS,
+    client.RESOURCE_CLAIM_TEMPLATES,
+)
 # While no HTTPRoute is known, a listing can only find one that an earlier listing failed to, so it may be rare.
 _IDLE_ROUTE_POLL_SECONDS = 120
 

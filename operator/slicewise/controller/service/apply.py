@@ -16,7 +16,8 @@ from slicewise.controller.runtime.available_gpus import AvailableGpus
 from slicewise.controller.runtime.budgets import Budgets
 from slicewise.controller.runtime.cache import ClusterCache
 from slicewise.controller.runtime.writer import Writer, refusal
-from slicewise.kube.client import DEPLOYMENTS, HTTP_ROUTES, PODS, ApiError
+from slicewise.controller.service.group_pods import GroupPodWriter
+from slicewise.kube.client import DEPLOYMENTS, HTTP_ROUTES, ApiError
 from slicewise.policy.gpu.devices import problems
 from slicewise.policy.observed import Problem
 from slicewise.policy.plan import HungPod, Plan, PlannedRoute
@@ -32,6 +33,11 @@ log = logging.getLogger(__name__)
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 # An engine that hangs has no request worth waiting for, and may not react to SIGTERM.
 _HUNG_POD_GRACE_SECONDS = 10
+_NO_GROUPS = Problem(
+    "LeaderWorkerSetMissing",
+    "gpu.nodes needs LeaderWorkerSet, which an administrator can install with: kubectl apply --server-side -f "
+    "https://github.com/kubernetes-sigs/lws/releases/download/v0.10.0/manifests.yaml",
+)
 
 
 class RouteResult(NamedTuple):
@@ -82,8 +88,9 @@ class PlanApplier:
         route = await self._apply_route(service.metadata, plan.route)
         refusals = {}
         for revision in plan.deployments:
-            if problem := await self._apply_deployment(service, revision, now):
+            if problem := await self._apply_workload(service, revision, now):
                 refusals[revision.name] = problem
+        await GroupPodWriter(self.cache, self.writer.kubernetes).apply(service.key, plan.group_actions)
         reader = request_file.deployment(service.metadata, plan.request_file) if plan.request_file else None
         writer = payload_log.deployment(service.metadata, plan.payload_log) if plan.payload_log else None
         return ApplyResult(
@@ -137,25 +144,25 @@ class PlanApplier:
             return refusal(error, "its Deployment")
         return None
 
-    async def _apply_deployment(self, service: InferenceService, revision: Revision, now: datetime) -> Problem | None:
+    async def _apply_workload(self, service: InferenceService, revision: Revision, now: datetime) -> Problem | None:
         key = Key(service.metadata.namespace, revision.name)
-        live = self.cache.get(DEPLOYMENTS, key)
+        live = self.cache.workload(key)
         if not live and (problem := self._check(revision)):
             return problem
         pods = [
             pod
-            for pod in self.cache.concerning(PODS, service.key)
+            for pod in self.cache.with_workers(service.key)
             if pod["metadata"]["labels"].get(names.REVISION_LABEL) == revision.name and not is_terminating(pod)
         ]
         budgets = Budgets(self.cache, self.writer)
         kind = kind_for(revision)
         wanted = kind.build(service.metadata, revision, sum(map(budgets.needs_stand_in, pods)))
-        if live and 0 < kind.replicas(wanted) < kind.replicas(live):
+        if live and not revision.nodes and 0 < kind.replicas(wanted) < kind.replicas(live):
             await self._set_deletion_costs(service.key, pods)
         try:
             applied = await self.writer.ensure_workload(wanted, revision.device)
         except ApiError as error:
-            problem = refusal(error, "its Deployment")
+            problem = _NO_GROUPS if revision.nodes and error.status == 404 else refusal(error, f"its {wanted['kind']}")
             await budgets.lift(key)
             return problem
         await budgets.keep(applied, pods, now)

@@ -1,10 +1,12 @@
-"""Sums up the pods of each Deployment, from the cache, from their Events and from what their servers report."""
+"""Sums up the pods of each workload, from the cache, from their Events and from what their servers report."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import filterfalse
 
 from slicewise.api import names
+from slicewise.api.schema import Json
 from slicewise.api.service import InferenceService, Key
 from slicewise.api.status import Revision, Role
 from slicewise.controller.metrics.measurements import Measurements
@@ -12,11 +14,12 @@ from slicewise.controller.runtime.cache import ClusterCache, Scope
 from slicewise.controller.runtime.deployments import DeploymentObserver
 from slicewise.controller.service.apply import ApplyResult
 from slicewise.controller.service.server_states import ServerStatePoller
-from slicewise.kube.client import DEPLOYMENTS, PODS
+from slicewise.kube.client import DEPLOYMENTS, LEADER_WORKER_SETS, PODS
 from slicewise.policy.gpu.devices import holdings
 from slicewise.policy.observed import Problem, Workloads, WorkloadState
-from slicewise.policy.pods import storage_access
+from slicewise.policy.pods import groups, storage_access
 from slicewise.policy.status import diagnosis, restarts
+from slicewise.shared.groups import groups_of, is_worker
 from slicewise.shared.pods import is_terminating, is_unschedulable
 from slicewise.workloads import payload_log, request_file
 from slicewise.workloads.kinds import kind_of
@@ -35,13 +38,15 @@ class WorkloadObserver:
         unpinned = {each.name for each in revisions if each.pin and not each.pin.version}
         await self.servers.ask_newly_ready(self.cache.concerning(PODS, service.key), unpinned)
         states = await self._states(service.key, now)
+        for workload in filterfalse(is_terminating, self.cache.concerning(LEADER_WORKER_SETS, service.key)):
+            states[workload["metadata"]["name"]] = await self._of_groups(service, workload, now)
         for revision in revisions:
             if state := states.get(revision.name):
                 restart = restarts.latest(state.restart, last.evictions.get(revision.name))
                 states[revision.name] = replace(self.deployments.with_gpu_cause(state, revision), restart=restart)
         for name, problem in last.refusals.items():
             states[name] = replace(states.get(name, WorkloadState()), problem=problem)
-        pods = self.cache.concerning(PODS, service.key)
+        pods = self.cache.with_workers(service.key)
         cause = last.request_file_refusal or await self._storage_pod_problem(service.key, request_file.key, now)
         log_cause = last.payload_log_refusal or await self._storage_pod_problem(service.key, payload_log.key, now)
         return Workloads(
@@ -75,6 +80,21 @@ class WorkloadObserver:
                 state = replace(state, weights_mib_at_oom=state.weights_mib_at_oom or 0)
             states[deployment["metadata"]["name"]] = state
         return states
+
+    async def _of_groups(self, service: InferenceService, workload: Json, now: datetime) -> WorkloadState:
+        members = kind_of(workload).pods(workload, self.cache.with_workers(service.key))
+        admitted = list(filterfalse(groups.is_gated, members))
+        leaders = list(filterfalse(is_worker, admitted))
+        of_leaders = self.servers.describe(await self.deployments.examine(workload, leaders, now), leaders)
+        of_workers = await self.deployments.examine(workload, list(filter(is_worker, admitted)), now)
+        last_failure = None
+        if workload["spec"]["replicas"]:
+            name = workload["metadata"]["name"]
+            last_failure = next((each.group_failure for each in service.status.revisions if each.name == name), None)
+            if not members:
+                of_leaders = replace(of_leaders, problem=await self.deployments.refusal_of_leaders(workload))
+        kills = await self.deployments.kill_events(admitted)
+        return groups.summarise(of_leaders, of_workers, groups_of(members), kills, last_failure, now)
 
     async def _storage_pod_problem(self, service: Key, key_of: Callable[[Key], Key], now: datetime) -> Problem | None:
         deployment = self.cache.get(DEPLOYMENTS, key_of(service))

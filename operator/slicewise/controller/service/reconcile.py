@@ -22,7 +22,7 @@ from slicewise.controller.service.observe import ServiceObserver
 from slicewise.controller.service.recommenders import Recommenders
 from slicewise.controller.service.revision_store import RevisionStore
 from slicewise.crds.validation import explain
-from slicewise.kube.client import DEPLOYMENTS, INFERENCE_SERVICES, PODS
+from slicewise.kube.client import INFERENCE_SERVICES, PODS, WORKLOADS
 from slicewise.policy import checkpoint, revision_records
 from slicewise.policy.observed import Problem
 from slicewise.policy.plan import plan
@@ -85,7 +85,8 @@ class ServiceReconciler:
         await self.writer.write_status(body, stored.status, reported, now)
         await self.revisions.write_checkpoint(service.metadata, checkpoint.text_of(service, planned.status, reported))
         for name in planned.delete:
-            await self.writer.delete(DEPLOYMENTS, Key(key.namespace, name))
+            for kind in WORKLOADS:
+                await self.writer.delete(kind, Key(key.namespace, name))
         return await self.revisions.prune(service.metadata, reported)
 
     async def _recover_pods(self, key: Key) -> bool:

@@ -13,7 +13,7 @@ from slicewise.api.service import InferenceService, Key, Metadata
 from slicewise.api.status import Revision, Status
 from slicewise.controller.runtime.cache import ClusterCache
 from slicewise.controller.runtime.writer import Writer, refusal
-from slicewise.kube.client import CONTROLLER_REVISIONS, DEPLOYMENTS, INFERENCE_SERVICES, ApiError
+from slicewise.kube.client import CONTROLLER_REVISIONS, INFERENCE_SERVICES, ApiError
 from slicewise.policy import revision_records
 from slicewise.policy.observed import Problem
 from slicewise.workloads.controller_revision import controller_revision
@@ -38,7 +38,7 @@ class RevisionStore:
             rebuilt = revision_records.rebuild(revisions, service.spec)
             revisions = [revision_records.restore(each, rebuilt) for each in revisions]
         for revision in revisions:
-            if not revision.template and self._cache.get(DEPLOYMENTS, Key(key.namespace, revision.name)):
+            if not revision.template and self._cache.workload(Key(key.namespace, revision.name)):
                 remedy = "apply the spec that it was made from, or delete its Deployment to give it up"
                 return Problem("RevisionLost", f"{revision.name}: its ControllerRevision is gone or altered; {remedy}")
         status = service.status.model_copy(update={"revisions": [each for each in revisions if each.template]})
@@ -89,7 +89,10 @@ class RevisionStore:
         self._in_use.pop(key, None)
 
     def _listed(self, service: Key) -> list[Json]:
-        return sorted(self._cache.concerning(CONTROLLER_REVISIONS, service), key=lambda each: each["revision"])
+        """A group's StatefulSets keep ControllerRevisions too, and give them the labels of its pods."""
+        listed = self._cache.concerning(CONTROLLER_REVISIONS, service)
+        own = [each for each in listed if names.GROUP_SIZE_LABEL not in each["metadata"]["labels"]]
+        return sorted(own, key=lambda each: each["revision"])
 
     async def _ensure(self, service: Metadata, name: str, record: Json) -> None:
         listed = self._listed(Key(service.namespace, service.name))

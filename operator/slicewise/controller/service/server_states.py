@@ -18,7 +18,7 @@ from slicewise.clients.pods import PodClient
 from slicewise.policy.observed import StartupBenchmark, StartupStage, WorkloadState
 from slicewise.policy.status import diagnosis
 from slicewise.shared.pods import container_statuses, is_serving, is_vllm, pod_url, reports_state
-from slicewise_common.server_state import ServerState, StartupPhase
+from slicewise_common.server_state import TCP_TRANSPORT, ServerState, StartupPhase
 
 # Slow pods must not delay the tick, which comes every 5 s by default.
 _POLL_TIMEOUT_SECONDS = 3
@@ -55,6 +55,7 @@ class ServerStatePoller:
         starting = filter(None, self.states(pod for pod in pods if not is_serving(pod)))
         stages = [StartupStage(each.phase.value, each.note, each.retrying) for each in starting if not _is_ready(each)]
         serving = self.states(filter(is_serving, pods))
+        transports = [state.transport for state in serving if state and state.transport]
         newest_first = sorted(pods, key=lambda pod: pod["metadata"].get("creationTimestamp", ""), reverse=True)
         return replace(
             workload,
@@ -64,6 +65,7 @@ class ServerStatePoller:
             measured=_benchmark(self.states(pods)),
             fallbacks=tuple(map(_fallbacks, serving)),
             gives_embeddings=any(state.gives_embeddings for state in serving if state),
+            transport=min(transports, key=lambda each: (each != TCP_TRANSPORT, each), default=None),
             startup=next(filter(None, map(_startup, newest_first, self.states(newest_first))), None),
         )
 

@@ -5,6 +5,8 @@ import asyncio
 from slicewise.kube.client import PODS, SERVICES, Kubernetes
 from slicewise.kube.informer import Informer, MemoryStore
 from slicewise.local.agent.claims import provision
+from slicewise.local.agent.groups.controller import GroupController, install_definition
+from slicewise.local.agent.groups.webhook import serve_webhook
 from slicewise.local.agent.logs import serve_logs
 from slicewise.local.agent.nvidia.stack import SimulatedGpuOperator
 from slicewise.local.agent.pod import PodRunner
@@ -22,16 +24,19 @@ async def run_agent(kubernetes: Kubernetes, home: Home, network: Network) -> Non
     services = MemoryStore(changed.set)
     runners: dict[str, PodRunner] = {}
     forwarder = ServiceProxy(runners.values())
-    host = SandboxHost(kubernetes, home, network, forwarder.resolve)
+    host = SandboxHost(kubernetes, home, network, forwarder.resolve, forwarder.resolve_pod)
     gpus = SimulatedGpuOperator(
         kubernetes, network, lambda: {uid: runner.as_gpu_user() for uid, runner in runners.items()}
     )
     gpus.on_power_cut = changed.set
     await serve_logs(runners.values(), home, network)
+    await serve_webhook(kubernetes, home, network)
+    await install_definition(kubernetes)
 
     async with asyncio.TaskGroup() as group:
         for job in (
             gpus.run(),
+            GroupController(kubernetes).run(),
             provision(kubernetes, home),
             Informer(kubernetes, PODS, pods).run(),
             Informer(kubernetes, SERVICES, services).run(),

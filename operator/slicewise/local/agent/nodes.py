@@ -1,4 +1,4 @@
-"""Describes the local cluster's nodes: one with CPUs only, and five with simulated GPUs."""
+"""Describes the local cluster's nodes: one with CPUs only, and seven with simulated GPUs."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -14,6 +14,7 @@ from slicewise.shared import nvidia
 
 FAMILY = next(family for family in FAMILIES if family.name == "H100-80GB")
 _L4 = Family("L4", ("NVIDIA-L4",), memory_mib=23034, compute=1, memory=1, profiles={})
+_L40S = Family("L40S", ("NVIDIA-L40S",), memory_mib=46068, compute=1, memory=1, profiles={})
 _T4 = Family("T4", ("Tesla-T4",), memory_mib=15360, compute=1, memory=1, profiles={})
 
 
@@ -69,6 +70,8 @@ FLEET = (
     SimulatedNode("h100-1", "local-a", (("1g.10gb",) * 7, ("3g.40gb", "2g.20gb", "2g.20gb")), "local-mixed"),
     SimulatedNode("h100-2", "local-b", (UNCUT, UNCUT)),
     SimulatedNode("l4-1", "local-a", (UNCUT,), family=_L4),
+    SimulatedNode("l40s-1", "local-a", (UNCUT,) * 4, family=_L40S),
+    SimulatedNode("l40s-2", "local-a", (UNCUT,) * 4, family=_L40S),
     SimulatedNode("t4-1", "local-b", (UNCUT,), family=_T4, sharers=4),
     SimulatedNode("dra-1", "local-b", (("3g.40gb", "2g.20gb", "1g.10gb"), UNCUT), uses_dra=True),
 )

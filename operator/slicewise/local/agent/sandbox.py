@@ -24,6 +24,7 @@ from slicewise.local.host.network import Network
 
 _SERVICE_NAME = re.compile(r"\b([a-z0-9-]+)\.([a-z0-9-]+)\.svc(?:\.cluster\.local)?\b")
 _REFERENCE = re.compile(r"\$(\$|\(([^)]*)\))")
+_DNS_SECONDS = 0.2
 _TOKEN_SECONDS = 365 * 24 * 3600
 
 
@@ -45,6 +46,7 @@ class SandboxHost:
     home: Home
     network: Network
     resolve: Callable[[Key], str | None]
+    resolve_pod: Callable[[Key], str | None]
 
 
 @dataclass
@@ -180,7 +182,17 @@ class Sandbox:
                 if value is None and not reference.get("optional"):
                     raise SetupError(f"couldn't find key {reference['key']} in {kind} {reference['name']}")
                 return None if value is None else value.decode()
-        return str(variable.get("value", ""))
+        return await self._resolved(str(variable.get("value", "")))
+
+    async def _resolved(self, value: str) -> str:
+        """Turns the name of a pod of the same StatefulSet's Service into its address, once that pod has one."""
+        namespace = self.pod["metadata"]["namespace"]
+        name = value.removesuffix(f".{self.pod['spec'].get('subdomain')}.{namespace}")
+        if name == value:
+            return value
+        while (address := self.host.resolve_pod(Key(namespace, name))) is None:  # noqa: ASYNC110 - as DNS is polled.
+            await asyncio.sleep(_DNS_SECONDS)
+        return address
 
     async def _data(self, kind: str, reference: Json) -> dict[str, bytes]:
         key = Key(self.pod["metadata"]["namespace"], reference["name"])

@@ -11,6 +11,7 @@ from slicewise.api.schema import Json
 from slicewise.api.service import Key
 from slicewise.local.agent.pod import PodRunner
 from slicewise.local.agent.probes import port_number
+from slicewise.shared.pods import is_present
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,11 @@ class ServiceProxy:
 
     def resolve(self, service: Key) -> str | None:
         return self._services[service]["spec"]["clusterIP"] if service in self._services else None
+
+    def resolve_pod(self, pod: Key) -> str | None:
+        """A headless Service gives a StatefulSet's pods their names."""
+        sandboxes = (runner.sandbox for runner in self._pods)
+        return next((each.address for each in sandboxes if Key.of(each.pod) == pod and is_present(each.pod)), None)
 
     async def follow(self, services: Iterable[Json]) -> None:
         self._services = {

@@ -24,7 +24,7 @@ class Network:
         self.host = f"127.{octet}.255.1"
         self.services = f"127.{octet}.0.0/20"
         self.pod_addresses: Iterator[str] = cycle(map(str, IPv4Network(f"127.{octet}.128.0/18").hosts()))
-        self.api_port, self.etcd_port, self.etcd_peer_port, self.kubelet_port = self._free_ports(4)
+        self.api_port, self.etcd_port, self.etcd_peer_port, self.kubelet_port, self.webhook_port = self._free_ports(5)
 
     @property
     def api_server(self) -> str:

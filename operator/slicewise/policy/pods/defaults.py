@@ -13,6 +13,7 @@ from slicewise.policy.gpu.devices import provider
 from slicewise.policy.observed import WorkloadState
 from slicewise.policy.pods import requests
 from slicewise.policy.pods.environment import PodEnvironment
+from slicewise.policy.pods.groups import QUEUE_LABEL
 from slicewise.policy.pods.quotas import NamespaceRules, Needs
 from slicewise.policy.status.diagnosis import PODS_REFUSED
 
@@ -38,7 +39,7 @@ _SIDECAR_NEEDS = Needs(
 def for_new_revision(
     template: Template, image: str, known: Iterable[Revision], environment: PodEnvironment
 ) -> PodDefaults | None:
-    if environment.pod_defaults is None and not template.runs_vllm:
+    if environment.pod_defaults is None and not template.runs_vllm and template.nodes == 1:
         return None
     user = UserSource.NAMESPACE if environment.namespace.assigns_ids else UserSource.IMAGE
     earlier = (each.pod_defaults.user for each in known if each.image == image and each.pod_defaults)
@@ -50,8 +51,17 @@ def for_new_revision(
     if template.runs_vllm:
         chosen["sidecar"] = SidecarDefaults(image=environment.default_image, resources=_SIDECAR_NEEDS.defaults)
         chosen["requests"] = _VLLM_REQUESTS
+    if template.nodes > 1:
+        chosen["queue"] = _queue(template, environment.namespace)
+    if template.fabric and environment.namespace.is_privileged:
+        chosen["locks_memory"] = True
     defaults = (environment.pod_defaults or PodDefaults()).model_copy(update=chosen)
     return within_quotas(defaults, template, environment.namespace)
+
+
+def _queue(template: Template, rules: NamespaceRules) -> str | None:
+    usual = rules.queues[0] if len(rules.queues) == 1 else "default" if "default" in rules.queues else None
+    return (template.pod or Pod()).labels.get(QUEUE_LABEL, usual)
 
 
 def on_device(defaults: PodDefaults, template: Template, device: Device, environment: PodEnvironment) -> PodDefaults:

@@ -11,6 +11,7 @@ def refusal(template: Template, *, is_pool: bool = False) -> Problem | None:
     for field, written, key in (
         ("labels", pod.labels, names.CUSTOM_ENGINE_LABEL),
         ("labels", pod.labels, names.ENGINE_LABEL),
+        ("labels", pod.labels, names.GROUP_SIZE_LABEL),
         ("labels", pod.labels, names.SERVICE_LABEL if is_pool else names.MODEL_POOL_LABEL),
         ("annotations", pod.annotations, names.MAX_SEQUENCES_ANNOTATION),
         ("annotations", pod.annotations, names.MOVE_ANNOTATION),

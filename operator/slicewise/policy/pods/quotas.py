@@ -61,6 +61,8 @@ class NamespaceRules:
     """Whether it gives pods their user and volume group, as on OpenShift."""
     is_privileged: bool = False
     """Whether an administrator has labelled it with the Pod Security level `privileged`."""
+    queues: Sequence[str] = ()
+    """The names of its LocalQueues, where Kueue is installed."""
 
     def fit(self, written: Resources, needs: Needs, priority_class: str | None = None) -> Resources | None:
         """Returns the amounts to put in place of the defaults, or None if the defaults will do."""

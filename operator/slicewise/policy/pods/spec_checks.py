@@ -50,6 +50,7 @@ def of_spec(spec: Spec) -> Iterator[Mistake]:
             yield from _under(f"{path}.server", _of_server(part.server))
         template = part.template(spec.template()) if isinstance(part, Variant) else spec.template()
         yield from (Mistake(f"{path}.{field}", message) for field, message in vllm.mistakes(template))
+        yield from (Mistake(f"{path}.{field}", message) for field, message in _of_group(template))
         if part.gpu:
             yield from _under(f"{path}.gpu", _of_gpu(part.gpu))
     if spec.pod:
@@ -67,6 +68,8 @@ def refusal(template: Template) -> Problem | None:
     """A limit that no container starts under gets only an obscure error from the container runtime."""
     for field, why in vllm.mistakes(template):
         return Problem("InvalidServerSpec", f"spec.{field}: {why}", Severity.FATAL)
+    for field, why in _of_group(template):
+        return Problem("InvalidGPURequest", f"spec.{field}: {why}", Severity.FATAL)
     limits = template.pod.resources.limits if template.pod and template.pod.resources else {}
     for name in _SIZES:
         if name in limits and (message := _wrong_amount(name, limits[name])):
@@ -76,6 +79,14 @@ def refusal(template: Template) -> Problem | None:
 
 def _under(parent: str, mistakes: Iterator[Mistake]) -> Iterator[Mistake]:
     return (each._replace(path=f"{parent}.{each.path}") for each in mistakes)
+
+
+def _of_group(template: Template) -> Iterator[tuple[str, str]]:
+    if template.nodes > 1 and (template.model.handler or template.runs_custom_server):
+        yield "gpu.nodes", "only a language model on the bundled server or on vLLM can span nodes"
+    for name in template.fabric.resources if template.fabric else ():
+        if nvidia.is_gpu(name) or not ("/" in name or name.startswith("hugepages-")):
+            yield f"gpu.fabric.resources.{name}", "is no network device, such as rdma/hca, and no size of huge pages"
 
 
 def _of_model(model: Model) -> Iterator[Mistake]:

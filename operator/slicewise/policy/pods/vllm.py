@@ -36,6 +36,7 @@ _BY_URI = "model.uri names the model and its revision"
 RESERVED_FLAGS = {
     **dict.fromkeys(("host", "port", "uds", "grpc", "headless", "ssl-keyfile", "ssl-certfile"), _PLAIN_HTTP),
     **dict.fromkeys(("model", "revision"), _BY_URI),
+    **dict.fromkeys(("nnodes", "node-rank", "master-addr"), "set gpu.nodes, and the operator joins the nodes"),
     "served-model-name": "the model is served under the service's name",
     "config": "vLLM reads only one such file, which Slicewise writes; give each setting as a flag",
     "api-key": "the routers check keys; see traffic.apiKeySecretName",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 from functools import partial
+from hashlib import sha256
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from slicewise.router.admission.keys import NO_KEY, ApiKey, ApiKeys
 from slicewise.router.admission.route import Route
 from slicewise.router.admission.table import RoutingTable
 from slicewise.router.balancing.dispatch import dispatch
-from slicewise.router.core.call import GATEWAY_HEADER, Call, ReplyT
+from slicewise.router.core.call import FAILOVER_HEADER, GATEWAY_HEADER, Call, ReplyT
 from slicewise.router.core.errors import TruncatedReplyError
 from slicewise.router.discovery.peers import PeerClient
 from slicewise.router.telemetry import meter
@@ -184,9 +185,16 @@ class RequestPipeline:
             route.require_adapter(call.adapter)
         # These replace any that the client sent.
         call.headers[CALLER] = key_id or call.client_address
-        call.headers[CACHE_SCOPE] = key_id
+        call.headers[CACHE_SCOPE] = (
+            key_id + _scope_in_other_cluster(call.headers) if FAILOVER_HEADER in call.headers else key_id
+        )
         call.headers[OBJECTIVE] = route.objective_header
         return route
+
+
+def _scope_in_other_cluster(headers: Headers) -> bytes:
+    """Another cluster sends all its callers with one key. This divides that key's caches, and leads into no other's."""
+    return b"-" + sha256(headers.get(CACHE_SCOPE, b"")).hexdigest()[:24].encode()
 
 
 async def _check_limits(call: Call[Any], route: Route, key_limits: KeyLimits | None) -> None:
@@ -216,7 +224,7 @@ async def _serve(call: Call[ReplyT], route: Route) -> ReplyT:
     account = (route.name, call.headers[CALLER], call.is_low_priority)
     await _reserve(call, route, account)
     try:
-        pools = backend.split.choose(call.headers)
+        pools = [] if backend.failover and backend.failover.is_asked_for(call) else backend.split.choose(call.headers)
         if route.cache and pools and (key := _cache_key(call, route, pools[0].revision)):
             reply = await route.cache.answer(key, call, partial(dispatch, call, backend, pools))
             route.meter.not_forwarded[meter.CACHED] += call.is_from_cache
@@ -227,6 +235,8 @@ async def _serve(call: Call[ReplyT], route: Route) -> ReplyT:
         raise RefusalError(504, f"model {route.name!r} did not answer in {seconds:.3g} s") from None
     finally:
         route.request_slots.give_back(account, 1)
+    if call.served_by:
+        return reply
     if backend.split.canary:
         route.mirror.consider(call, reply, backend.split)
     if route.feedback.logs and call.runs_model and reply.status < 400:

@@ -6,6 +6,7 @@ from time import monotonic
 
 from slicewise.api import names
 from slicewise.api.schema import Json
+from slicewise.router.admission.failover_targets import FailoverTargets
 from slicewise.router.admission.key_limits import KeyLimits
 from slicewise.router.admission.rate_limit import RateLimiter
 from slicewise.router.admission.route import Route
@@ -24,6 +25,7 @@ class RoutingTable:
         cache_bytes: int = names.MAX_CACHE_BYTES,
         sample_bytes: int = SAMPLE_MEMORY_BYTES,
         payload_log_bytes: int = PAYLOAD_LOG_MEMORY_BYTES,
+        failover_targets: FailoverTargets | None = None,
     ) -> None:
         self.namespace = namespace
         self.routes: dict[str, Route] = {}
@@ -34,6 +36,7 @@ class RoutingTable:
         self.request_held = asyncio.Event()
         """It is signalled whenever a request begins to wait for a pod."""
         self.payload_logs = PayloadLogs(namespace, payload_log_bytes)
+        self.failover_targets = failover_targets or FailoverTargets({})
         self._cache_bytes = cache_bytes
         self._sample_memory = SampleMemory(sample_bytes)
 
@@ -54,11 +57,15 @@ class RoutingTable:
         secrets = {route.traffic.api_key_secret_name or "" for route in self.routes.values()}
         self.required_secrets = set() if "" in secrets else secrets
         self._share_cache_memory()
+        self.failover_targets.follow(pods)
+        self.failover_targets.update(self.routes.values())
         self.payload_logs.update({name for name, route in self.routes.items() if route.traffic.payload_log}, pods, now)
         self.is_synced = True
 
     def addresses(self) -> set[Address]:
-        return {endpoint.pod.address for route in self.routes.values() for endpoint in route.backend.endpoints}
+        backends = [route.backend for route in self.routes.values()]
+        remote = {backend.failover.address for backend in backends if backend.failover}
+        return remote | {endpoint.pod.address for backend in backends for endpoint in backend.endpoints}
 
     def awaited_revisions(self) -> set[str]:
         """Returns the revisions of the models that have requests waiting for a pod."""

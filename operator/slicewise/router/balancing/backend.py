@@ -1,10 +1,11 @@
 """A backend is all the pods of one model, with the state that balancing keeps between requests."""
 
 import asyncio
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from slicewise.router.balancing import health, stalls
+from slicewise.router.balancing.failover import Failover
 from slicewise.router.balancing.retries import RetryBudget
 from slicewise.router.balancing.split import TrafficSplit
 from slicewise.router.core.endpoint import Endpoint, ModelPod
@@ -20,6 +21,7 @@ class Backend:
         self.split = TrafficSplit(self.model)
         self.retry_budget = RetryBudget(retry_reserve)
         self.low_priority_lock = asyncio.Lock()
+        self.failover: Failover | None = None
         self.expects_pods = False
         self.scales_to_zero = False
         self.timeout = 0.0
@@ -64,10 +66,15 @@ class Backend:
 
     async def hold(self, seconds: float) -> None:
         """Waits for a change, and meanwhile asks the operator for a pod."""
+        with self.asking_for_pod():
+            await self.wait_for_change(seconds)
+
+    @contextmanager
+    def asking_for_pod(self) -> Iterator[None]:
         self.meter.demand.held += 1
         _signal(self._request_held)
         try:
-            await self.wait_for_change(seconds)
+            yield
         finally:
             self.meter.demand.held -= 1
 

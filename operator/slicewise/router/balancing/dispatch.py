@@ -10,6 +10,7 @@ from typing import Any
 
 from slicewise.router.balancing import health
 from slicewise.router.balancing.backend import Backend
+from slicewise.router.balancing.failover import Failover
 from slicewise.router.balancing.pool import EndpointPool
 from slicewise.router.core.call import Call, Purpose, ReplyT
 from slicewise.router.core.endpoint import Endpoint, ModelPod
@@ -51,27 +52,42 @@ async def dispatch(call: Call[ReplyT], backend: Backend, pools: list[EndpointPoo
         backend.retry_budget.count_request()
     elif call.is_low_priority:
         meter.record_low_priority(began)
+    failover = backend.failover
     try:
+        if failover and (reply := await _skip_own_pods(call, failover, pools)):
+            outcome = Outcome.of(reply.status)
+            return reply
         while True:
             for pool in pools:
-                if not (pool.holding(call.adapter) if call.adapter else pool.endpoints):
+                if call.is_out_of_retries or not (pool.holding(call.adapter) if call.adapter else pool.endpoints):
                     continue
                 if revision != NO_REVISION:
                     unreachable_revisions |= {revision}
                 revision = pool.revision
                 reply = await _try_revision(call, backend, pool, broken)
-                if reply:
-                    status = reply.status
-                    outcome = Outcome.of(status)
-                    if outcome is Outcome.OK and call.is_metered:
-                        meter.record_success(call, reply, reply.first_byte_at - began, monotonic())
-                    return reply
-                began = monotonic()
+                if reply is None:
+                    began = monotonic()
+                    continue
+                if failover and reply.status in BUSY_STATUSES and failover.may_take(call):
+                    reply = await failover.send(call) or reply
+                status = reply.status
+                outcome = Outcome.of(status)
+                if outcome is Outcome.OK and call.is_metered and not call.served_by:
+                    missed_before = meter.demand.missed
+                    meter.record_success(call, reply, reply.first_byte_at - began, monotonic())
+                    if failover:
+                        failover.learn(call.concurrency, was_late=meter.demand.missed > missed_before)
+                return reply
             call.endpoint = None
+            if failover and failover.may_take(call):
+                if reply := await _send_for_lack_of_pods(call, backend, failover):
+                    outcome = Outcome.of(reply.status)
+                    return reply
             # If the pod that broke is the only one, waiting for it would only let the request crash it again.
-            if broken and {each.pod.name for pool in pools for each in pool.holding(call.adapter)} == {broken[0].name}:
-                raise _broken_connection(backend)
-            await _wait_for_pod(call, backend, pools)
+            elif call.is_out_of_retries or (broken and _pod_names(pools, call.adapter) == {broken[0].name}):
+                raise RefusalError(502, f"the connection to a pod of model {backend.model!r} broke")
+            else:
+                await _wait_for_pod(call, backend, pools)
             pools = backend.split.choose(call.headers)
             began = monotonic()
     except (RefusalError, TruncatedReplyError) as error:
@@ -80,7 +96,11 @@ async def dispatch(call: Call[ReplyT], backend: Backend, pools: list[EndpointPoo
         raise
     finally:
         if call.is_metered:
-            if outcome is not Outcome.OK:
+            if call.served_by:
+                meter.record_failover(call, outcome, monotonic())
+                unreachable_revisions |= {revision} - {NO_REVISION}
+                revision = NO_REVISION
+            elif outcome is not Outcome.OK:
                 meter.record_failure(call, revision, outcome, status, monotonic())
             for other in unreachable_revisions:
                 if other != revision:  # It has failed, even if its fallback answered.
@@ -103,7 +123,8 @@ async def _try_revision(
             if call.broken_attempts > broken_before:
                 broken.append(endpoint.pod)
                 if not _may_retry(call, backend, from_reserve=True):
-                    raise _broken_connection(backend) from None
+                    call.is_out_of_retries = True
+                    return None
             continue
         is_worth_retrying = reply.status in BUSY_STATUSES and busy_reply is None and len(tried) < len(pool.serving)
         if call.is_streamed or not (is_worth_retrying and _may_retry(call, backend, from_reserve=False)):
@@ -180,8 +201,27 @@ def _may_retry(call: Call[Any], backend: Backend, *, from_reserve: bool) -> bool
     return is_allowed
 
 
-def _broken_connection(backend: Backend) -> RefusalError:
-    return RefusalError(502, f"the connection to a pod of model {backend.model!r} broke")
+def _pod_names(pools: list[EndpointPool], adapter: str | None) -> set[str]:
+    return {each.pod.name for pool in pools for each in pool.holding(adapter)}
+
+
+async def _skip_own_pods(call: Call[ReplyT], failover: Failover, pools: list[EndpointPool]) -> ReplyT | None:
+    """Sends a request straight to the other cluster if it asks for that, or if it would be late here."""
+    if failover.is_asked_for(call):
+        if reply := await failover.send(call):
+            return reply
+        raise RefusalError(502, failover.problem)
+    is_overloaded = call.runs_model and bool(pools) and failover.is_overloaded(pools[0], monotonic())
+    return await failover.send(call) if is_overloaded and failover.may_take(call) else None
+
+
+async def _send_for_lack_of_pods(call: Call[ReplyT], backend: Backend, failover: Failover) -> ReplyT | None:
+    """The operator is asked for a pod all the same, so that the service wakes and its traffic comes home."""
+    with backend.asking_for_pod():
+        reply = await failover.send(call)
+    if backend.scales_to_zero:  # The request's timeout counts from the end of a wake-up.
+        call.set_timeout(backend.timeout, monotonic())
+    return reply
 
 
 async def _wait_for_pod(call: Call[Any], backend: Backend, pools: list[EndpointPool]) -> None:

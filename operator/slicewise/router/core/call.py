@@ -19,6 +19,7 @@ from slicewise_common.headers import CACHE_SCOPE, REQUEST_ID, is_low_priority
 from slicewise_common.transport.request import Request
 
 GATEWAY_HEADER = names.GATEWAY_HEADER.lower().encode()
+FAILOVER_HEADER = names.FAILOVER_HEADER.lower().encode()
 PIN_HEADER = names.REVISION_HEADER.lower().encode()
 # This allows for one lost SYN, which the kernel sends again after a second.
 CONNECT_SECONDS = 2
@@ -105,10 +106,15 @@ class Call(ABC, Generic[ReplyT]):
     attempts = 0
     broken_attempts = 0
     """The attempts that may have reached a pod, whose connection then broke."""
+    is_out_of_retries = False
     has_other_pods = False
     """Whether its revision has other pods than the one that it was sent to."""
     concurrency = 1
     """How many requests its pod had when it was sent, including itself."""
+    has_failed_over = False
+    """Whether it has been sent to another cluster."""
+    served_by = b""
+    """The host of that cluster, if it has answered."""
     is_from_cache = False
     is_streamed = False
     """Whether its reply has gone to the client part by part."""

@@ -5,12 +5,15 @@ from time import monotonic
 from typing import NamedTuple
 
 from slicewise.router.core.prefix import PrefixIndex
+from slicewise.router.core.remote import RemoteCluster
 from slicewise.router.core.usage import UsageDetail
 
 
 class Address(NamedTuple):
     host: str
     port: int
+    remote: RemoteCluster | None = None
+    """It is set if this is no pod, but another cluster."""
 
 
 @dataclass(eq=False, slots=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from slicewise.api import names
 from slicewise.api.schema import Json
 from slicewise.router.core.endpoint import Address, ModelPod, PoolPodLoad
+from slicewise.shared.groups import groups_of, is_worker
 from slicewise.shared.pods import (
     condition,
     internal_port,
@@ -63,6 +64,8 @@ class PodDirectory:
         self.file_pods.clear()
         pooled = [pod["metadata"]["name"] for pod in pods if _model_pool(pod)]
         self._pool_loads = {name: self._pool_loads.get(name) or PoolPodLoad() for name in pooled}
+        # A leader may still be ready for some seconds after it has lost a worker.
+        broken = {group.leader["metadata"]["name"] for group in groups_of(pods) if not group.has_its_workers}
         for pod in pods:
             name = pod["metadata"]["name"]
             pool = _model_pool(pod)
@@ -83,7 +86,7 @@ class PodDirectory:
                 file_pod = FilePod(pod["metadata"].get("creationTimestamp", ""), name, url, run_id)
                 self.file_pods[service] = max(file_pod, self.file_pods.get(service, file_pod))
                 continue
-            if is_for_storage(pod):
+            if is_for_storage(pod) or is_worker(pod) or name in broken:
                 continue
             entry = ModelPod(
                 name=name,

@@ -53,6 +53,8 @@ class GrpcMethods:
                 return GrpcResponse(b"", added)  # The protocol says "not ready" with an empty reply, not an error.
             return GrpcResponse.refusal(refusal, added)
         added.append((REVISION_FIELD, reply.revision.encode()))
+        if call.served_by:
+            added.append((names.SERVED_BY_HEADER.lower().encode(), call.served_by))
         if call.is_from_cache:
             added.append((CACHE_FIELD, b"hit"))
         if reply.code is StatusCode.OK:

@@ -25,7 +25,7 @@ from slicewise.router.listening.local_routes import (
 )
 from slicewise.router.upstream.api_call import ApiCall
 from slicewise.router.upstream.connections import ConnectionPool
-from slicewise.router.upstream.http_call import ROUTER_LINES, HttpCall, HttpReply
+from slicewise.router.upstream.http_call import ROUTER_LINES, SERVED_BY_LINE, HttpCall, HttpReply
 from slicewise_common.errors import RefusalError
 from slicewise_common.transport.http_request import JSON_LINE, HttpRequest
 
@@ -137,6 +137,8 @@ def _send_reply(request: HttpRequest, call: HttpCall, reply: HttpReply) -> None:
         document = msgspec.json.encode(_ready_document(call))
         reply = replace(reply, status=200, body=document, lines=JSON_LINE)
     lines = reply.lines + ROUTER_LINES % (reply.revision.encode(), call.id)
+    if call.served_by:
+        lines += SERVED_BY_LINE % call.served_by
     request.answer(reply.status, lines + _CACHE_HIT_LINE if call.is_from_cache else lines, reply.body)
 
 

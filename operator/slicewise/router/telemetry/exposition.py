@@ -43,6 +43,9 @@ def families(namespace: str, meters: Collection[Meter]) -> Iterator[Metric]:
         yield family
 
     spared = CounterMetricFamily(metrics.SPARED, "Requests that reached no pod.", labels=[*_MODEL_LABELS, "reason"])
+    failovers = CounterMetricFamily(
+        metrics.FAILOVERS, "Requests that were sent to another cluster.", labels=[*_MODEL_LABELS, "result"]
+    )
     requests = CounterMetricFamily(
         metrics.REQUESTS, "Requests, by outcome.", labels=[*_REVISION_LABELS, metrics.OUTCOME]
     )
@@ -57,6 +60,8 @@ def families(namespace: str, meters: Collection[Meter]) -> Iterator[Metric]:
         labels = [namespace, meter.model]
         for reason, count in meter.not_forwarded.items():
             spared.add_metric([*labels, reason], count)
+        for result, count in meter.failovers.items():
+            failovers.add_metric([*labels, result], count)
         for name, since in meter.oldest_by_revision().items():
             oldest.add_metric([*labels, name], time.monotonic() - since)
         for name, count in meter.ejected_pods.items():
@@ -69,7 +74,7 @@ def families(namespace: str, meters: Collection[Meter]) -> Iterator[Metric]:
                 latency.add_metric([*labels, name], buckets, counts.latency_seconds)
                 unloaded.add_metric([*labels, name], counts.unloaded_seconds)
                 service.add_metric([*labels, name], counts.service_seconds)
-    yield from (spared, requests, latency, unloaded, service, oldest, ejected)
+    yield from (spared, failovers, requests, latency, unloaded, service, oldest, ejected)
     yield from _trial_families(namespace, meters)
 
 

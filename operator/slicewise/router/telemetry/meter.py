@@ -60,6 +60,8 @@ class Meter:
         self.in_flight: dict[Call[Any], float] = {}
         """When each metered call arrived, the oldest first."""
         self.not_forwarded = Counter({CACHED: 0, RATE_LIMITED: 0, UNAUTHORIZED: 0})
+        self.failovers = Counter(served=0, failed=0)
+        """The requests that were sent to another cluster."""
         self.retries = 0
         self.low_priority = 0
         self._busy_seconds = 0.0
@@ -115,6 +117,11 @@ class Meter:
         if status in BUSY_STATUSES or (outcome is Outcome.ABANDONED and was_overdue):
             self.demand.waited_seconds += seconds
             self.demand.record_miss(now)
+
+    def record_failover(self, call: Call[Any], outcome: Outcome, now: float) -> None:
+        """A request that another cluster has served is still this one's demand, but says nothing of any revision."""
+        self._busy_seconds += now - self.in_flight.pop(call)
+        self.count_outcome(NO_REVISION, outcome)
 
     def record_refusal(self, status: int, now: float) -> None:
         self.count_outcome(NO_REVISION, Outcome.of(status))

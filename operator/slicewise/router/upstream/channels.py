@@ -44,8 +44,9 @@ class ChannelPool:
     async def connected(self, address: Address, deadline: float) -> grpc.aio.Channel:
         """Connecting before a call is what tells an unreachable pod from one that broke off the call."""
         if address not in self._channels:
-            target = f"ipv6:[{address.host}]" if ":" in address.host else f"ipv4:{address.host}"
-            self._channels[address] = grpc.aio.insecure_channel(f"{target}:{address.port}", _OPTIONS)
+            host = await _resolved(address)
+            if address not in self._channels:
+                self._channels[address] = _open(address, host)
         channel = self._channels[address]
         give_up_at = monotonic() + CONNECT_SECONDS
         while self._channels.get(address) is channel and monotonic() < give_up_at:
@@ -57,4 +58,27 @@ class ChannelPool:
             if monotonic() > deadline:
                 raise TimeoutError
             await asyncio.sleep(0.002)  # grpcio's own wait cannot be cancelled, and outlives a closed channel.
+        if address.remote and self._channels.get(address) is channel:  # Its name may lead elsewhere by now.
+            self.keep_only(self._channels.keys() - {address})
         raise PodUnreachableError
+
+
+async def _resolved(address: Address) -> str:
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            hosts = await address.remote.resolve() if address.remote else [address.host]
+    except OSError as error:
+        raise PodUnreachableError from error
+    return hosts[0]
+
+
+def _open(address: Address, host: str) -> grpc.aio.Channel:
+    target = f"ipv6:[{host}]:{address.port}" if ":" in host else f"ipv4:{host}:{address.port}"
+    remote = address.remote
+    if remote is None:
+        return grpc.aio.insecure_channel(target, _OPTIONS)
+    # The certificate is checked against this name, and not against the address.
+    options = [*_OPTIONS, ("grpc.default_authority", remote.url.host_port_subcomponent)]
+    if remote.url.scheme == "http":
+        return grpc.aio.insecure_channel(target, options)
+    return grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(remote.authority), options)

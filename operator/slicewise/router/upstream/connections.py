@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import cast
@@ -221,9 +222,7 @@ class ConnectionPool:
         left = deadline - monotonic()
         try:
             async with asyncio.timeout(min(CONNECT_SECONDS, left)):
-                _, connection = await asyncio.get_running_loop().create_connection(
-                    partial(PodConnection, self._writes), *address
-                )
+                connection = await self._open(address)
         except OSError as error:
             if isinstance(error, TimeoutError) and left < CONNECT_SECONDS:
                 raise
@@ -231,6 +230,23 @@ class ConnectionPool:
         if connection.transport.is_closing():
             raise PodUnreachableError
         return connection
+
+    async def _open(self, address: Address) -> PodConnection:
+        remote = address.remote
+        *others, last = await remote.resolve() if remote else [address.host]
+        tls = remote.tls if remote else None
+        name = address.host if tls else None
+
+        async def connect(host: str) -> PodConnection:
+            _, connection = await asyncio.get_running_loop().create_connection(
+                partial(PodConnection, self._writes), host, address.port, ssl=tls, server_hostname=name
+            )
+            return connection
+
+        for host in others:
+            with suppress(OSError):
+                return await connect(host)
+        return await connect(last)
 
     def release(self, address: Address, connection: PodConnection) -> None:
         """Closing a connection in the middle of a request is what tells the pod to drop it."""

@@ -15,6 +15,7 @@ from slicewise_common.transport.http_request import HttpRequest
 
 ROUTER_LINES = f"{names.REVISION_HEADER}: %b\r\n{names.REQUEST_ID_HEADER}: %b\r\n".encode()
 """The header lines that the router adds to every reply."""
+SERVED_BY_LINE = f"{names.SERVED_BY_HEADER}: %b\r\n".encode()
 
 _NOT_FORWARDED = frozenset(
     b"connection content-length expect host http2-settings keep-alive proxy-authorization proxy-connection te "
@@ -130,6 +131,8 @@ class HttpCall(Call[HttpReply]):
         """Passes the reply on as it comes, and reads it no faster than the client does."""
         first_byte_at = monotonic()
         lines = connection.lines + ROUTER_LINES % (endpoint.revision.encode(), self.id)
+        if endpoint.pod.address.remote:
+            lines += SERVED_BY_LINE % endpoint.pod.name.encode()
         events = self._begin_events(endpoint) if connection.is_event_stream else None
         self._request.begin_stream(connection.status, lines, None if events and events.is_edited else connection.length)
         self.is_streamed = True

@@ -4,8 +4,7 @@ from slicewise.api import names
 from slicewise.api.schema import Json
 from slicewise.api.template import DEFAULT_FEATURE_CACHE_SIZE, Batching
 from slicewise.workloads import base_pod, pins, storage
-from slicewise.workloads.engines.profile import EngineConfig, EngineProfile
-from slicewise_common.variables import GPU_MEMORY_VARIABLE
+from slicewise.workloads.engines.profile import LEADER_ADDRESS, WORKER_INDEX, EngineConfig, EngineProfile
 
 
 def _container(config: EngineConfig) -> Json:
@@ -33,6 +32,9 @@ def _container(config: EngineConfig) -> Json:
         "cache": model.cache and storage.CACHE_PATH,
         "cache-size": model.cache and model.cache.max_size,
         "gpus": template.gpus if template.gpus > 1 and not model.handler else None,
+        "nodes": template.nodes if template.nodes > 1 else None,
+        "node-rank": config.is_worker and WORKER_INDEX,
+        "leader": config.is_worker and LEADER_ADDRESS,
         "parallelism": server.parallelism,
     }
     command = {"command": ["slicewise-server"], "args": ["serve", config.model_uri, *base_pod.options(flags)]}
@@ -42,9 +44,7 @@ def _container(config: EngineConfig) -> Json:
 def _environment(config: EngineConfig) -> dict[str, str]:
     # The router decides which requests are traced, so the server starts no trace of its own.
     tracing = base_pod.tracing_environment(config.revision.tracing_endpoint, ratio=0)
-    share = config.revision.device and config.revision.device.share
-    memory = {GPU_MEMORY_VARIABLE: str(share.memory_mib)} if share and share.memory_mib else {}
-    return tracing | memory | (pins.ENVIRONMENT if config.revision.pin else {})
+    return tracing | config.share_environment | (pins.ENVIRONMENT if config.revision.pin else {})
 
 
 PROFILE = EngineProfile(

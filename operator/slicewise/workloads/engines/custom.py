@@ -46,7 +46,8 @@ def _environment(config: EngineConfig) -> dict[str, str]:
     elif model.startswith("file://"):
         model = unquote(model.removeprefix("file://"))
     cache = {"HF_HUB_CACHE": f"{storage.CACHE_PATH}/huggingface"} if config.template.model.cache else {}
-    return {"MODEL": model, "MODEL_REVISION": revision or "main", "MODEL_NAME": config.service_name, **cache}
+    named = {"MODEL": model, "MODEL_REVISION": revision or "main", "MODEL_NAME": config.service_name}
+    return named | cache | config.share_environment
 
 
 PROFILE = EngineProfile(

@@ -7,6 +7,11 @@ from typing import NamedTuple
 from slicewise.api.schema import Json
 from slicewise.api.status import PodDefaults, Revision
 from slicewise.api.template import Server, Template
+from slicewise_common.variables import GPU_MEMORY_VARIABLE
+
+# LeaderWorkerSet gives these variables to each container of a group.
+LEADER_ADDRESS = "$(LWS_LEADER_ADDRESS)"
+WORKER_INDEX = "$(LWS_WORKER_INDEX)"
 
 
 class EngineConfig(NamedTuple):
@@ -20,6 +25,14 @@ class EngineConfig(NamedTuple):
     model_uri: str
     """The model's URI as the pod sees it: a PVC has become a local path."""
     startup_seconds: int
+    is_worker: bool = False
+    """Whether the pod is in a group, and is not its leader."""
+
+    @property
+    def share_environment(self) -> dict[str, str]:
+        """Tells an engine on a shared card how much of the memory is its own."""
+        share = self.revision.device and self.revision.device.share
+        return {GPU_MEMORY_VARIABLE: str(share.memory_mib)} if share and share.memory_mib else {}
 
 
 @dataclass(frozen=True, kw_only=True)

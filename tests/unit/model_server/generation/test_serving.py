@@ -16,7 +16,6 @@ import urllib3
 from slicewise_server.core import limits
 from slicewise_server.core.errors import LoadError
 from slicewise_server.core.settings import Precision
-from slicewise_server.generation import ranks
 from slicewise_server.generation.detokenizer import Detokenizer
 from slicewise_server.generation.runner.model_runner import ModelRunner
 from slicewise_server.storage import fit
@@ -194,7 +193,7 @@ async def test_a_rank_that_hangs_ends_the_server(llama, monkeypatch):
     monkeypatch.setattr(limits, "STEP_SECONDS", 0.5)
     hung = threading.Event()
     followers = mock.Mock(rendezvous=None, broadcast=lambda method, *_: method == "step" and hung.wait())
-    monkeypatch.setattr(ranks, "Followers", lambda *_: followers)
+    monkeypatch.setattr("slicewise_server.generation.task.Followers", lambda *_: followers)
 
     async def ask():
         async with served(uri=llama, gpus=2) as server:

@@ -1,5 +1,6 @@
 """Reads what the device plugin offers from nodes' allocatable resources and from NVIDIA's and GKE's labels."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import MappingProxyType
 
@@ -28,11 +29,12 @@ def available_devices(
     selects_shares: bool = False,
 ) -> list[AvailableDevice]:
     """Lists the devices of those nodes. A share is of the kind SHARED, unless the pod selects shared nodes itself."""
-    found = set()
+    seen = Counter[AvailableDevice]()
     for node in cluster:
         name = node["metadata"]["name"]
         devices = (*_devices_of(node, name in resliceable), *_shares_of(node))
-        found |= {each._replace(price=prices.get(name)) if each.kind else each for each in devices}
+        seen.update({each._replace(price=prices.get(name)) if each.kind else each for each in devices})
+    found = {each._replace(nodes=count) if each.kind == WHOLE else each for each, count in seen.items()}
     if not selects_shares:
         shared = {device for device in found if device.sharers > 1 and device.kind != SHARED}
         found -= shared

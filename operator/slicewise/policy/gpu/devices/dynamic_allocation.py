@@ -121,9 +121,7 @@ class DynamicAllocation:
                 "ownerReferences": [owner],
             },
             "spec": {
-                "metadata": {
-                    "labels": {names.MANAGED_BY_LABEL: names.MANAGER} | workload["spec"]["selector"]["matchLabels"]
-                },
+                "metadata": {"labels": metadata["labels"]},
                 "spec": {"devices": {"requests": [_claim_request(device)]}},
             },
         }

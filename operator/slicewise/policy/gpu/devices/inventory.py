@@ -39,6 +39,8 @@ class AvailableDevice(NamedTuple):
     """The card, as the node's label or the DRA driver names it."""
     price: float | None = None
     """What a GPUPool says that an hour of the whole card costs."""
+    nodes: int = 1
+    """For whole GPUs, how many nodes are like this."""
 
     @property
     def is_claimed(self) -> bool:

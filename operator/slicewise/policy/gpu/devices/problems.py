@@ -1,6 +1,7 @@
 """Explains why a revision cannot get the GPU that it asks for."""
 
 import difflib
+import math
 import re
 from collections.abc import Sequence
 
@@ -59,6 +60,10 @@ def absence(gpu: Gpu, device: Device, available: Sequence[AvailableDevice], seve
     reason = "GPUsNotOffered" if device.kind in (WHOLE, SHARED) else "ProfileNotOffered"
     is_unknown = gpu.memory and any(each.kind == WHOLE and not each.usable_mib for each in available)
     hint = f" Some do not state their memory; label those nodes {nvidia.MEMORY}=MIB." if is_unknown else ""
+    most = max((each.max_per_node for each in available if each.kind == WHOLE), default=0)
+    if 0 < most < device.count:
+        nodes = math.ceil(device.count * (gpu.nodes or 1) / most)
+        hint += f" A language model can span nodes, with gpu.nodes: {nodes} and gpu.count: {most}."
     if names := gpu.products and sorted({cards.short_name(each.product) for each in available if each.product}):
         hint += f" Its cards are {', '.join(names)}."
     return Problem(reason, f"no node offers {wanted}. {_describe(available)}{hint}")

@@ -10,7 +10,7 @@ from slicewise.policy.gpu.devices.device_plugin import DevicePlugin
 from slicewise.policy.gpu.devices.dynamic_allocation import DynamicAllocation
 from slicewise.policy.gpu.devices.inventory import AvailableDevice, GpuSupply
 from slicewise.policy.gpu.devices.placement import placement
-from slicewise.policy.gpu.devices.selection import GpuRequest, ranked
+from slicewise.policy.gpu.devices.selection import GpuRequest, on_one_card, ranked
 
 
 class DeviceProvider(Protocol):
@@ -50,6 +50,7 @@ def discover(pod: Json, supply: GpuSupply) -> list[AvailableDevice]:
 
 def device_for(request: GpuRequest, available: Sequence[AvailableDevice]) -> Device:
     """Asks the provider of the best device. If none fits, DRA is used only where the device plugin offers nothing."""
+    request, available = on_one_card(request, available)
     claimed = [each for each in available if each.is_claimed]
     others = [each for each in available if not each.is_claimed]
     fitting = ranked(request, available)

@@ -1,7 +1,8 @@
 """Finds the devices that meet a request and puts them in order, whichever provider offers them."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from slicewise.api import names
@@ -83,6 +84,21 @@ def ranked(request: GpuRequest, available: Sequence[AvailableDevice]) -> list[Av
         )
 
     return sorted(fitting, key=order)
+
+
+def on_one_card(
+    request: GpuRequest, available: Sequence[AvailableDevice]
+) -> tuple[GpuRequest, Sequence[AvailableDevice]]:
+    """Narrows a group's request to the best card that enough nodes have, since its slowest member sets its pace."""
+    needed = request.gpu.nodes or 1
+    nodes = Counter[tuple[str, bool]]()
+    for each in ranked(request, available) if needed > 1 else ():
+        nodes[cards.short_name(each.product), each.is_claimed] += each.nodes
+    for (card, is_claimed), count in nodes.items():
+        if card and count >= needed:
+            narrowed = replace(request, gpu=request.gpu.model_copy(update={"products": [card]}))
+            return narrowed, [each for each in available if each.is_claimed == is_claimed]
+    return request, available
 
 
 def node_preferences(devices: Sequence[AvailableDevice]) -> list[Json] | None:

@@ -20,6 +20,7 @@ from slicewise.policy.gpu.mig.reslice import DrainState, NodeChange, ResliceStag
 from slicewise.policy.gpu.planner.model import GpuNode, GpuPod, SliceRequest
 from slicewise.policy.pods import spreading
 from slicewise.shared import nvidia
+from slicewise.shared.groups import is_in_group
 from slicewise.shared.pods import has_ended, is_terminating, is_unschedulable
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -174,8 +175,9 @@ class ClusterState:
             if forbidden:
                 request = request._replace(nodes=(request.nodes or frozenset()) - forbidden)
             if spec.get("nodeName"):
+                movable_owner = None if is_in_group(pod) else revision  # Moving a member would end its whole group.
                 self._pods[spec["nodeName"]].append(
-                    GpuPod(name, request, revision, gpus, spreading.prefers_apart(spec))
+                    GpuPod(name, request, movable_owner, gpus, spreading.prefers_apart(spec))
                 )
                 if is_terminating(pod):
                     self._terminating.add(name)

@@ -6,7 +6,7 @@ from slicewise.api import names
 from slicewise.api.schema import Json
 from slicewise.policy.pods.vllm import RUNNERS, given_flags
 from slicewise.workloads import base_pod, storage
-from slicewise.workloads.engines.profile import EngineConfig
+from slicewise.workloads.engines.profile import LEADER_ADDRESS, WORKER_INDEX, EngineConfig
 from slicewise.workloads.engines.vllm import limits
 from slicewise_common import vllm_sidecar
 from slicewise_common.limits import MAX_TIMEOUT_SECONDS
@@ -60,6 +60,9 @@ def environment(config: EngineConfig) -> dict[str, str]:
         "PYTHONPATH": SHARED_FOLDER,
         "SLICEWISE_TERMINATION_LOG": "/dev/termination-log",
     }
+    if config.template.nodes > 1:  # A NetworkPolicy fences them instead.
+        variables["VLLM_HOST_IP"] = POD_IP
+        del variables["GLOO_SOCKET_IFNAME"]
     if folder := compile_cache(config):
         variables["VLLM_CACHE_ROOT"] = folder
     if config.template.gpu is None:
@@ -93,8 +96,9 @@ def _flags(config: EngineConfig) -> dict[str, object]:
         "dtype": _DTYPES.get(server.precision or ""),
         "enforce-eager": server.compile is False,
         "tensor-parallel-size": 1 if is_pipelined else gpus,
-        "pipeline-parallel-size": gpus if is_pipelined else 1,
-        "distributed-executor-backend": "mp" if gpus > 1 else None,
+        "pipeline-parallel-size": template.nodes * (gpus if is_pipelined else 1),
+        "distributed-executor-backend": "mp" if gpus * template.nodes > 1 else None,
+        **_group_flags(config),
         "gpu-memory-utilization": template.gpu and limits.memory_utilization(config),
         "kv-cache-memory-bytes": None if template.gpu else _CPU_KV_CACHE_BYTES,
         "max-model-len": "auto",
@@ -109,11 +113,23 @@ def _flags(config: EngineConfig) -> dict[str, object]:
     }
 
 
+def _group_flags(config: EngineConfig) -> dict[str, object]:
+    if config.template.nodes == 1:
+        return {}
+    return {
+        "nnodes": config.template.nodes,
+        "node-rank": WORKER_INDEX,
+        "master-addr": LEADER_ADDRESS,
+        "headless": config.is_worker,
+    }
+
+
 def _lora_flags(config: EngineConfig) -> dict[str, object]:
     """The sidecar enables LoRA, for the models that are known to have it."""
     given = given_flags(config.server.args)
     is_fp32 = given.get("dtype", _DTYPES.get(config.server.precision or "")) in ("float", "float32")
-    if config.template.gpu and is_fp32:  # vLLM's LoRA kernels take only 16-bit numbers.
+    # vLLM's LoRA kernels take only 16-bit numbers, and only a group's leader would have an adapter's files.
+    if (config.template.gpu and is_fp32) or config.template.nodes > 1:
         return {"no-enable-lora": True}
     return {
         "max-loras": _LORAS_PER_BATCH,

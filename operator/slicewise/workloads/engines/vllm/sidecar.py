@@ -31,7 +31,7 @@ def container(config: EngineConfig) -> Json:
         "cache-size": model.cache and model.cache.max_size,
         "compile-cache": server.compile_cache(config),
         "precision": config.server.precision,
-        "gpus": config.template.gpus,
+        "gpus": config.template.gpus * config.template.nodes,
         "gpu-memory": _memory_to_fit(config),
         "max-num-batched-tokens": limits.max_batched_tokens(config),
         "measure": config.template.gpu and config.template.gpu.is_auto,
