@@ -79,6 +79,7 @@ def compare_zipf(folder, count):
     print("| Server | Requests/s | Median, ms | p99, ms | Cold | Wrong | Failed | Memory, MiB |")
     print("|---" * 8 + "|")
     for name, held in (("A pool that holds a tenth", count // 10), ("A pool that holds all", 2 * count)):
+        (folder / "members.json").unlink(missing_ok=True)
         with pool_server(folder, f"--memory={held * workload.MEMBER_BYTES}") as pool:
             load_all(pool, dict(list(uris.items())[: count // 10]))
             with_a_tenth = memory_mib(pool.process)
@@ -99,6 +100,7 @@ def compare_rates(folder):
     print("| Model | Connections | Dedicated, requests/s | In a pool | Ratio |")
     print("|---" * 5 + "|")
     for title, uri, body in (("0.5 MB, ONNX", tiny, ONES), ("MiniLM", MINILM, texts("A warm and witty film."))):
+        (folder / "members.json").unlink(missing_ok=True)
         with pool_server(folder) as pool, server_process("serve", uri, "--name=m") as (_, url):
             pool.list({"service": "m", "uri": uri})
             servers = [

@@ -1,7 +1,7 @@
 """This module defines the settings of one served model, as the command line gives them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -90,6 +90,8 @@ class ModelSettings:
     pinned_version: str | None = None
     """The same for a member of a pool, which has no such file. While loading, it is the version that was fetched."""
     is_pooled: bool = False
+    findings: dict[str, str] | None = field(default=None, compare=False)
+    """What slow checks have found out about these weights. A pool keeps it for the member's next load."""
     adapters: tuple[AdapterEntry, ...] = ()
     adapters_file: Path | None = None
     """A list of more adapters, which is followed while the server runs."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
+from dataclasses import replace
 from time import monotonic
 
 from slicewise_server.core.errors import LoadError
@@ -49,7 +50,7 @@ class MemberLoader:
         """Sets the member's model. Raises LoadError, and then leaves the member to be unloaded."""
         entry = member.entry
         is_known = member.footprint is not None
-        settings = self._settings.of_member(entry, entry.version or member.version)
+        settings = replace(self._settings.of_member(entry, entry.version or member.version), findings=member.findings)
         model = member.model = PooledModel(entry, settings, self._shared, warms_up=not is_known)
         weights = await (self._cached_files if is_known else self._downloads).call(model.weights.fetch)
         files = None if is_known else await self._cached_files.call(ModelFiles.at, weights.path)

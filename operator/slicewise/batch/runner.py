@@ -16,7 +16,7 @@ from slicewise.batch.output import BatchOutput, RowAnswer
 from slicewise.batch.pacing import BatchPacer
 from slicewise.batch.records import RecordReader
 from slicewise.batch.rows import BatchRow, ModelInput, RowBuilder
-from slicewise.batch.sender import BatchSender
+from slicewise.batch.sender import RowSender
 from slicewise.batch.source import open_input
 from slicewise_common.files import ReadError
 from slicewise_common.limits import MAX_TIMEOUT_SECONDS, MIB
@@ -71,7 +71,7 @@ async def run(settings: BatchSettings, watch: Callable[[Callable[[], BatchProgre
         session = aiohttp.ClientSession(settings.url, connector=connector, headers=headers, timeout=_TIMEOUT)
         await stack.enter_async_context(session)
         service = settings.model.partition(":")[0]
-        sender = BatchSender(session, service, BatchPacer(settings.max_in_flight), settings.give_up_seconds)
+        sender = RowSender(session, service, BatchPacer(settings.max_in_flight), settings.give_up_seconds)
         builder = await _builder(settings, sender)
         reader = RecordReader(file, builder.is_known)
         rows = await asyncio.to_thread(_checked, map(builder.build, count(1), reader))
@@ -84,7 +84,7 @@ async def run(settings: BatchSettings, watch: Callable[[Callable[[], BatchProgre
         return pipeline.progress()
 
 
-async def _builder(settings: BatchSettings, sender: BatchSender) -> RowBuilder:
+async def _builder(settings: BatchSettings, sender: RowSender) -> RowBuilder:
     service, _, adapter = settings.model.partition(":")
     reply = await sender.ask(f"/v2/models/{service}")
     if reply.status == 404 and not await sender.has_model():
@@ -127,7 +127,7 @@ def _size(rows: Iterable[BatchRow]) -> int:
 
 
 class _Pipeline:
-    def __init__(self, sender: BatchSender, output: BatchOutput, reader: RecordReader, window: int) -> None:
+    def __init__(self, sender: RowSender, output: BatchOutput, reader: RecordReader, window: int) -> None:
         self._sender = sender
         self._output = output
         self._reader = reader

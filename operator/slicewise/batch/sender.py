@@ -44,7 +44,7 @@ class ServiceReply(NamedTuple):
         return " ".join(str(text).split())[:_MAX_MESSAGE_CHARACTERS] or f"status {self.status}"
 
 
-class BatchSender:
+class RowSender:
     def __init__(self, session: aiohttp.ClientSession, service: str, pacer: BatchPacer, give_up_seconds: float) -> None:
         """`session` has the service's base URL, and the headers for every request."""
         self.delay = ""

@@ -17,9 +17,11 @@ def validate(content):
 
 
 def test_the_examples_are_valid():
-    result = CliRunner().invoke(app, ["validate", str(ROOT / "examples")])
+    result = CliRunner().invoke(app, ["validate", str(ROOT / "examples"), str(ROOT / "examples/nodes")])
     assert (result.exit_code, result.stderr) == (0, "")
-    assert result.stdout.count(": valid\n") == len(list((ROOT / "examples").glob("*.yaml")))
+    files = [*ROOT.glob("examples/*.yaml"), *ROOT.glob("examples/nodes/*.yaml")]
+    manifests = [each for file in files for each in yaml.safe_load_all(file.read_text())]
+    assert result.stdout.count(": valid\n") == len(manifests)
 
 
 @pytest.mark.parametrize(
