@@ -3,11 +3,9 @@
 import asyncio
 from contextlib import AsyncExitStack, closing
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
-from prometheus_client import generate_latest
 
 from slicewise.clients.prometheus import Prometheus
 from slicewise.controller.metrics.dcgm_exporters import DcgmExporters
@@ -121,7 +119,7 @@ def test_a_router_with_five_hundred_services_and_fifty_rollouts_is_within_its_li
         routed = [name * 63 for name in revisions]
         meter.track_revisions(routed, routed if len(routed) > 1 else [])
         meter.ejected_pods = dict.fromkeys(routed, 0)
-        text = generate_latest(SimpleNamespace(collect=lambda: exposition.families("n" * 63, [meter])))
+        text = b"".join(family.text() for family in exposition.families("n" * 63, [meter]))
         return [line for line in text.splitlines(keepends=True) if not line.startswith(b"#")]
 
     lines = 450 * size("a") + 50 * size("a", "b")

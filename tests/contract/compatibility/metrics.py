@@ -42,9 +42,9 @@ async def _scrape_operator():
 def survey():
     with _families() as made:
         asyncio.run(_scrape_operator())
-        list(exposition.families("team", []))
         Metrics("m").exposition()
-    return {
+    routers = {each.name: {"kind": each.kind, "labels": sorted(each.labels)} for each in exposition.families("n", [])}
+    return routers | {
         each.name + "_total" * (each.type == "counter"): {"kind": each.type, "labels": sorted(each._labelnames)}
         for each in made
         if each.name.startswith("slicewise_")

@@ -145,14 +145,15 @@ class LocalRoutes:
     def _send_metrics(self, request: HttpRequest) -> None:
         self.scrapes.record(request, monotonic())
         self._is_scraped_by_prometheus = is_from_prometheus(request)
-        request.answer(200, _METRICS_LINE, generate_latest(self._registry))
-
-    def collect(self) -> Iterator[Metric]:
-        """prometheus_client calls this at each scrape."""
         routes = self._table.routes.values()
         for route in routes:
             route.backend.update_gauges()
-        yield from exposition.families(self._table.namespace, [route.meter for route in routes])
+        families = exposition.families(self._table.namespace, [route.meter for route in routes])
+        texts = [family.text() for family in families]
+        request.answer(200, _METRICS_LINE, b"".join([*texts, generate_latest(self._registry)]))
+
+    def collect(self) -> Iterator[Metric]:
+        """prometheus_client calls this at each scrape."""
         tokens = self._pipeline.accounting.counters.scrape(monotonic(), by_prometheus=self._is_scraped_by_prometheus)
         yield exposition.token_family(self._table.namespace, tokens)
         yield from self._table.payload_logs.families()
