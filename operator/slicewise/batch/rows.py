@@ -114,6 +114,8 @@ class RowBuilder:
             wanted = [plain(named)] if named else [plain(each.name), *(_USUAL_NAMES if is_only else ())]
             if column := next((name for name in wanted if name in fields), None):
                 value = fields[column]
+                if is_only and is_text and not value:
+                    raise ReadError(f"has nothing in the column {column!r}")
                 found[each.name] = _finite(_number(column, value) if is_text and each.is_numeric else value)
             elif named:
                 raise ReadError(f"has no column {named!r}")

@@ -24,6 +24,10 @@ _MAX_PAUSE_SECONDS = 15
 _MAX_MESSAGE_CHARACTERS = 500
 
 
+class _Predictions(msgspec.Struct):
+    predictions: list[msgspec.Raw]
+
+
 class ServiceReply(NamedTuple):
     status: int
     body: bytes
@@ -36,6 +40,15 @@ class ServiceReply(NamedTuple):
             return msgspec.json.decode(self.body)
         except (msgspec.DecodeError, UnicodeError):
             return None
+
+    @property
+    def predictions(self) -> list[msgspec.Raw]:
+        """They stay text, which takes a third of the memory of parsed embeddings, but are put on one line."""
+        try:
+            listed = msgspec.json.decode(self.body, type=_Predictions).predictions if self.status == 200 else []
+        except (msgspec.DecodeError, UnicodeError):
+            return []
+        return [msgspec.Raw(msgspec.json.format(each, indent=-1)) for each in listed]
 
     @property
     def message(self) -> str:
@@ -68,11 +81,11 @@ class RowSender:
             ]
         body = b'{"instances":[%b]}' % b",".join(row.payload for row in rows)
         reply = await self.ask(request_routes.V1.format(self._service), body, may_split=len(rows) > 1)
-        document = reply.json if reply.status == 200 else None
-        predictions = document.get("predictions") if isinstance(document, dict) else None
-        if isinstance(predictions, list) and len(predictions) == len(rows):
+        predictions = reply.predictions
+        if len(predictions) == len(rows):
             return [RowAnswer(200, each) for each in predictions]
         if len(rows) == 1:
+            document = reply.json if reply.status == 200 else None
             return [RowAnswer(reply.status, document, None if document else reply.message)]
         middle = len(rows) // 2
         return [*await self.answer(rows[:middle]), *await self.answer(rows[middle:])]

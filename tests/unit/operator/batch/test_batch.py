@@ -145,6 +145,11 @@ async def test_a_bad_row_is_recorded_in_its_place_and_its_neighbours_are_answere
     ]
 
 
+async def test_an_empty_cell_gets_no_answer_that_could_pass_for_a_real_one(service):
+    _, total = await service.run("id,text\n1,fine\nTotal,\n")
+    assert total["error"]["message"] == "line 3 has nothing in the column 'text'"
+
+
 async def test_a_tables_cells_become_numbers_for_a_model_that_takes_them(service):
     service.inputs = [{"name": "Age", "datatype": "FP64"}, {"name": "city", "datatype": "BYTES"}]
     lines = await service.run("age,town\n31,007\n,Oslo\nold,Rome\n1,2,3\n", columns={"city": "Town"})
