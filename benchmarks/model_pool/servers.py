@@ -21,7 +21,7 @@ from tests.support.waiting import until
 MINILM = "hf://sentence-transformers/all-MiniLM-L6-v2"
 _CONNECTIONS = 8
 _SECONDS = 20
-_ROUNDS = 3
+_ROUNDS = 7
 
 
 def memory_mib(process):
@@ -108,9 +108,10 @@ def compare_rates(folder):
             ]
             assert all(each.ask() for each in servers)
             for connections in (1, 32):
-                rounds = [[closed_loop(each, connections, 3)["rate"] for each in servers] for _ in range(_ROUNDS)]
+                rounds = [[closed_loop(each, connections, 1)["rate"] for each in servers] for _ in range(_ROUNDS)]
                 dedicated, pooled = map(statistics.median, zip(*rounds, strict=True))
+                ratio = statistics.median(in_pool / alone for alone, in_pool in rounds)
                 print(
-                    f"| {title} | {connections} | {dedicated:.0f} | {pooled:.0f} | {pooled / dedicated:.2f} |",
+                    f"| {title} | {connections} | {dedicated:.0f} | {pooled:.0f} | {ratio:.2f} |",
                     flush=True,
                 )

@@ -15,7 +15,7 @@ from tests.support.servers.pool import ONES, numbered_model
 
 MODEL_BYTES = 2**19
 # A member counts as twice its ONNX file, and a quarter of a mebibyte more.
-MEMBER_BYTES = 2 * MODEL_BYTES + 2**18 + 2**10
+MEMBER_BYTES = 2 * MODEL_BYTES + 2**18 + 2**13
 
 
 def write_models(folder, count):

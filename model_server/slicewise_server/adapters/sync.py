@@ -101,10 +101,12 @@ class AdapterSync:
                 await self._all_tried.wait()
 
     async def run(self) -> None:
-        """Follows the file until it is cancelled."""
+        """Follows the file until it is cancelled. With no file and no adapters, there is nothing to follow."""
         try:
             while True:
                 self._reconcile({entry.name: entry for entry in (*self._read(), *self._settings.adapters)})
+                if not self._file and not self._slots:
+                    return
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
             for slot in self._slots.values():

@@ -2,9 +2,11 @@
 
 import math
 import resource
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import torch
 
 from slicewise_common import cgroup
@@ -23,6 +25,9 @@ _BYTES_PER_MEMBER = 256 * 2**10
 _TOKENIZER_FACTOR = 15
 # A runtime or a tabular library keeps its own form of a model beside what it has read.
 _RUNTIME_FACTOR = 2
+# Other members allocate too while one loads, so the heap's growth is believed only beyond this.
+_HEAP_FACTOR = 2
+_HEAP_NOISE_BYTES = 2**20
 # No precision makes weights smaller than this part of their file.
 _SMALLEST_PART = 0.25
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
@@ -60,6 +65,22 @@ def _host_bytes(asked: int | None) -> int:
     return min(asked, spare) if asked else int(spare * _SHARE_OF_HOST)
 
 
+class HeapMeter:
+    """Measures what native libraries have allocated since it was made. Libraries that were imported are no model's."""
+
+    def __init__(self) -> None:
+        self._modules = len(sys.modules)
+        self._bytes = _heap_bytes()
+
+    def growth(self) -> int:
+        return _heap_bytes() - self._bytes if len(sys.modules) == self._modules else 0
+
+
+def _heap_bytes() -> int:
+    heap = psutil.heap_info()
+    return int(heap.heap_used + heap.mmap_used)
+
+
 class ModelFiles(NamedTuple):
     """The sizes of the files from which a member is loaded."""
 
@@ -81,12 +102,14 @@ class ModelFiles(NamedTuple):
         weights = 0 if settings.handler else int(self.weights * (_SMALLEST_PART if settings.precision else 1))
         return self._with_weights(weights, settings, device_type)
 
-    def measure(self, task: object, settings: ModelSettings, device_type: str) -> Footprint:
-        """What a library holds outside torch's tensors cannot be measured, and is estimated from the files."""
+    def measure(self, task: object, settings: ModelSettings, device_type: str, heap_growth: int) -> Footprint:
+        """What a library holds outside torch's tensors is estimated from the files, unless the heap shows far more."""
         weights = offloading.tensor_bytes(task, device_type)
-        if weights < self.weights * _SMALLEST_PART / 2:
-            weights = self.weights * _RUNTIME_FACTOR
-        return self._with_weights(weights, settings, device_type)
+        if weights >= self.weights * _SMALLEST_PART / 2:
+            return self._with_weights(weights, settings, device_type)
+        estimate = self._with_weights(self.weights * _RUNTIME_FACTOR, settings, device_type)
+        is_far_off = heap_growth > _HEAP_FACTOR * estimate.host + _HEAP_NOISE_BYTES
+        return estimate._replace(host=heap_growth) if is_far_off else estimate
 
     def _with_weights(self, weights: int, settings: ModelSettings, device_type: str) -> Footprint:
         host = _BYTES_PER_MEMBER + _TOKENIZER_FACTOR * self.tokenizer + (settings.feature_cache_bytes or 0)

@@ -8,7 +8,7 @@ from time import monotonic
 
 from slicewise_server.core.errors import LoadError
 from slicewise_server.fairness.worker import Worker
-from slicewise_server.pool.footprint import ModelFiles
+from slicewise_server.pool.footprint import HeapMeter, ModelFiles
 from slicewise_server.pool.member import Member
 from slicewise_server.pool.memory import PoolMemory
 from slicewise_server.pool.model import PooledModel, SharedResources
@@ -60,10 +60,13 @@ class MemberLoader:
         async with self._imports if entry.runs_code else nullcontext(), self._turn():
             await self._memory.reserve(member, expected)
             started = monotonic()
+            heap = HeapMeter()
             await self._start(member, model)
             member.load_seconds = monotonic() - started
             if files:
-                measured = await self._cached_files.call(files.measure, model.task, settings, self._device_type)
+                measured = await self._cached_files.call(
+                    files.measure, model.task, settings, self._device_type, heap.growth()
+                )
                 await self._memory.correct(member, measured)
                 member.footprint = measured
         member.version = model.weights.version

@@ -1,6 +1,7 @@
 """Runs the server of a ModelPool's pod, and makes tiny models whose answers say which one they are."""
 
 import json
+import math
 import shutil
 import sys
 import threading
@@ -22,14 +23,13 @@ ONES = {"inputs": [tensor("x", "FP32", [1, 1], [1.0])]}
 def numbered_model(folder, number, size=4):
     """Saves an ONNX model of about `size` bytes, which multiplies its input by `number`."""
     folder.mkdir(parents=True, exist_ok=True)
-    width = max(size // 8, 1)
+    width = max(math.isqrt(size // 4), 1)
     spread = np.zeros((1, width), np.float32)
     spread[0, 0] = number
-    weights = [
-        numpy_helper.from_array(spread, "spread"),
-        numpy_helper.from_array(np.ones((width, 1), np.float32), "total"),
-    ]
-    nodes = [helper.make_node("MatMul", ["x", "spread"], ["h"]), helper.make_node("MatMul", ["h", "total"], ["y"])]
+    matrices = {"spread": spread, "same": np.eye(width, dtype=np.float32), "total": np.ones((width, 1), np.float32)}
+    weights = [numpy_helper.from_array(matrix, name) for name, matrix in matrices.items()]
+    steps = [("x", "spread", "g"), ("g", "same", "h"), ("h", "total", "y")]
+    nodes = [helper.make_node("MatMul", [given, matrix], [result]) for given, matrix, result in steps]
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", 1]) for name in "xy")
     graph = helper.make_graph(nodes, "numbered", [x], [y], weights)
     save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), folder / "model.onnx")

@@ -7,10 +7,11 @@ import torch
 
 from slicewise_common.members import MemberEntry
 from slicewise_server.core.errors import LoadError
+from slicewise_server.core.settings import ModelSettings
 from slicewise_server.engines.gpu import offloading
 from slicewise_server.pool.activity import Crash
 from slicewise_server.pool.failures import MemberFailures
-from slicewise_server.pool.footprint import Footprint
+from slicewise_server.pool.footprint import Footprint, HeapMeter, ModelFiles
 from slicewise_server.pool.member import Member, Tier
 from slicewise_server.pool.memory import PoolMemory
 from slicewise_server.pool.settings import PoolSettings
@@ -105,3 +106,13 @@ import_libraries()
 
 def test_the_process_that_forks_the_servers_never_starts_cuda():
     subprocess.run([sys.executable, "-c", FORKS_SAFELY], check=True)
+
+
+def test_a_runtime_that_allocates_far_more_than_its_file_is_counted_by_what_it_allocated():
+    files, settings = ModelFiles(weights=2**20, tokenizer=0), ModelSettings(name="m", uri="file:///m")
+    estimated = files.measure(object(), settings, "cpu", heap_growth=0)
+    heap = HeapMeter()
+    allocated = bytearray(64 * 2**20)
+    measured = files.measure(object(), settings, "cpu", heap.growth())
+    assert measured.host == pytest.approx(len(allocated), rel=0.1)
+    assert files.measure(object(), settings, "cpu", heap_growth=estimated.host + 2**20) == estimated
