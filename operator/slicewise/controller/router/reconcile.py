@@ -1,5 +1,6 @@
 """Reconciles what a namespace's services share: the router, its NetworkPolicies, and the ConfigMaps that pods mount."""
 
+import asyncio
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
@@ -23,6 +24,10 @@ from slicewise.policy.status import routing
 from slicewise.shared.pods import is_terminating
 from slicewise.workloads import network, router
 
+# A pass reads every service, and any one's change asks for the next. A pause lets changes gather, so that a namespace
+# of a thousand services leaves the operator time for the services themselves.
+_PAUSE_SECONDS_PER_SERVICE = 0.0005
+
 
 @dataclass(frozen=True)
 class RouterReconciler:
@@ -45,6 +50,7 @@ class RouterReconciler:
         self.refusals.pop(namespace, None)
         await Budgets(self.cache, self.writer).sweep(namespace)
         await labels.copy_zones(self.cache, self.writer, namespace)
+        await asyncio.sleep(_PAUSE_SECONDS_PER_SERVICE * len(self.cache.keys(INFERENCE_SERVICES, namespace)))
 
     async def _apply_router(self, namespace: str, now: datetime) -> None:
         bodies = (self.cache.get(INFERENCE_SERVICES, key) for key in self.cache.keys(INFERENCE_SERVICES, namespace))
