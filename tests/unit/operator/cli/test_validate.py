@@ -21,7 +21,8 @@ def test_the_examples_are_valid():
     assert (result.exit_code, result.stderr) == (0, "")
     files = [*ROOT.glob("examples/*.yaml"), *ROOT.glob("examples/nodes/*.yaml")]
     manifests = [each for file in files for each in yaml.safe_load_all(file.read_text())]
-    assert result.stdout.count(": valid\n") == len(manifests)
+    ours = [each for each in manifests if each["apiVersion"].startswith("slicewise.dev/")]
+    assert result.stdout.count(": valid\n") == len(ours)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ async def test_references_to_variables_are_expanded_as_the_kubelet_does(tmp_path
         "env": [{"name": name, "value": value} for name, value in written.items()],
         "args": ["$(MODEL)", "$$(MODEL)", "a$$b$c", "$(UNKNOWN)"],
     }
-    pod = {"metadata": {"name": "p", "uid": "u"}, "spec": {"containers": [container]}}
+    pod = {"metadata": {"name": "p", "namespace": "n", "uid": "u"}, "spec": {"containers": [container]}}
     sandbox = Sandbox(SandboxHost(None, Home(tmp_path), None, lambda _: None, lambda _: None), pod, "127.0.0.9", [])
     environment = await sandbox.environment(container, image := Image(Path("/bin"), "sh"))
     assert environment["MODEL_DIR"] == "org/name/$(LATER)"
