@@ -92,7 +92,7 @@ def test_upgrades_and_uninstalling_restart_no_model_and_nothing_then_blocks_a_na
         until(lambda: namespace.names("pdb"))
         system.helm("uninstall", "slicewise", "--wait")
         until(lambda: not namespace.names("pdb"))
-        assert len(namespace.names("networkpolicies")) == 3
+        assert len(namespace.names("networkpolicies")) == 4
         kubectl.run("delete", "infsvc", "pair")
         assert (namespace.infer()[1], len(namespace.names("infsvc"))) == (200, 40)
         kubectl.apply(

@@ -121,7 +121,7 @@ def test_a_gpu_that_cannot_be_had_is_named_with_those_that_can(namespace):
 @pytest.mark.local_cluster
 def test_the_scheduler_places_slices_and_whole_gpus_until_they_run_out(namespace):
     namespace.apply("slice", gpu={"profile": "3g.40gb"}, replicas=2)
-    namespace.serve("whole", gpu={"count": 2})
+    namespace.serve("whole", gpu={"count": 2, "products": ["H100"]})
     service = namespace.wait(lambda service: service["status"]["readyReplicas"] == 1, "slice")
     assert condition(service, "Reconciling")["reason"] == "WaitingForGPU"
 
