@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from slicewise_common.members import MemberEntry
 from slicewise_server.core.errors import LoadError
@@ -18,7 +19,6 @@ from slicewise_server.fairness.shared_worker import SharedWorker
 from slicewise_server.pool.activity import ActivityLog
 from slicewise_server.protocols.kserve.v2_grpc import GrpcInferenceService
 from slicewise_server.protocols.rest import RestRoutes
-from slicewise_server.protocols.tracing import ServerTracing
 from slicewise_server.serving.loading import LoadedModel
 from slicewise_server.serving.model import ServedModel
 from slicewise_server.serving.process import ServerProcess
@@ -28,6 +28,9 @@ from slicewise_server.tasks.checkpoints.json_files import read_json
 from slicewise_server.tasks.detection import task_name
 from slicewise_server.tasks.registry import TaskName
 from slicewise_server.tasks.task import Parameters
+
+if TYPE_CHECKING:
+    from slicewise_server.protocols.tracing import ServerTracing
 
 _HALF_PRECISIONS = ("float16", "bfloat16", Precision.FP16, Precision.BF16)
 
@@ -42,7 +45,7 @@ class SharedResources:
     loads: SharedWorker
     activity: ActivityLog
     metrics: Metrics
-    tracing: ServerTracing | None
+    tracing: "ServerTracing | None"
 
 
 class PooledModel(ServedModel):

@@ -8,6 +8,7 @@ import resource
 import signal
 from contextlib import AsyncExitStack, closing, suppress
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from slicewise_common.transport.listener import Listener
 from slicewise_server.core.deferred_imports import paused_collection
@@ -23,10 +24,12 @@ from slicewise_server.pool.model import SharedResources
 from slicewise_server.pool.reports import PoolReports
 from slicewise_server.pool.routes import PoolRoutes
 from slicewise_server.pool.settings import PoolSettings
-from slicewise_server.protocols.tracing import ServerTracing
 from slicewise_server.serving.process import ServerProcess
 from slicewise_server.serving.watchdog import Watchdog
 from slicewise_server.storage.cache import ModelCache
+
+if TYPE_CHECKING:
+    from slicewise_server.protocols.tracing import ServerTracing
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +59,7 @@ def import_libraries() -> None:
     del os.environ[_ASK_NVML]
 
 
-async def serve(settings: PoolSettings, host: str | None, port: int, tracing: ServerTracing | None) -> bool:
+async def serve(settings: PoolSettings, host: str | None, port: int, tracing: "ServerTracing | None") -> bool:
     """Returns whether another process must take over. Raises LoadError if the pool itself cannot start."""
     with suppress(ValueError, OSError):  # Each member that is loaded holds a lock file of the cache open.
         _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
