@@ -15,6 +15,7 @@ from tests.support.operator.namespace import OPERATOR, condition, is_settled
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.local_cluster
+SLICEABLE = [node for node in FLEET if node.name.startswith("h100-")]
 
 
 @pytest.fixture
@@ -23,14 +24,14 @@ def kubectl(namespace):
     yield kubectl
     kubectl.run("delete", "gpupools,infsvc", "--all")
     until(lambda: not namespace.names("pods", "--selector=slicewise.dev/component=model"))
-    for node in FLEET[1:]:
+    for node in SLICEABLE:
         before = node.manifest()["metadata"]
         marks = dict.fromkeys(nodes.annotations(kubectl.get("node", node.name))) | before.get("annotations", {})
         labels = {nvidia.CONFIG: node.config, names.QUARANTINE_LABEL: None}
         kubectl.run(
             "patch", "node", node.name, "-p", json.dumps({"metadata": {"annotations": marks, "labels": labels}})
         )
-    until(lambda: all(nodes.allocatable(kubectl.get("node", each.name)) == counts_of(each.gpus) for each in FLEET))
+    until(lambda: all(nodes.allocatable(kubectl.get("node", each.name)) == counts_of(each.gpus) for each in SLICEABLE))
 
 
 def states(kubectl):
@@ -84,9 +85,8 @@ def test_a_fatal_xid_moves_a_replica_and_an_applications_own_does_not(namespace,
         kubectl.run("annotate", "node", "h100-1", "simulate.slicewise.dev/xid=0=79")
         until(lambda: [pod["spec"].get("nodeName") for pod in namespace.pods()] == ["h100-2"])
     assert {status for _, status in replies} == {200}
-    assert {name: node.get("faults") for name, node in states(kubectl).items()} == {
-        "h100-1": ["GPU 0: Xid 79, it has fallen off the bus"],
-        "h100-2": None,
+    assert {name: node["faults"] for name, node in states(kubectl).items() if node.get("faults")} == {
+        "h100-1": ["GPU 0: Xid 79, it has fallen off the bus"]
     }
     kubectl.run("label", "node", "h100-1", f"{names.QUARANTINE_LABEL}-")
     until(lambda: "cleared" in nodes.annotations(kubectl.get("node", "h100-1"))[names.HEALTH_ANNOTATION])
