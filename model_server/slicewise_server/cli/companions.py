@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from slicewise_server.cli.options import AllowPickle, TrustRemoteCode, Uri, size
-from slicewise_server.cli.process import NEEDS_EXTRA, end, start_logging, termination_message
+from slicewise_server.cli.options import AllowPickle, Host, TrustRemoteCode, Uri, size
+from slicewise_server.cli.process import end, requiring_server_extra, start_logging, termination_message
 from slicewise_server.core.errors import LoadError
 from slicewise_server.core.settings import ModelSettings, Precision
 
@@ -18,16 +18,14 @@ from slicewise_server.core.settings import ModelSettings, Precision
 def requests(
     uri: Annotated[str, typer.Argument(help="A path, or a file at hf://, s3://, gs://, https:// or file://.")],
     name: Annotated[str, typer.Option(help="The service's name in the routes.")] = "model",
-    host: Annotated[str, typer.Option(help="0.0.0.0 listens on every address, IPv6 too.")] = "127.0.0.1",
+    host: Host = "127.0.0.1",
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve the requests to routers.")] = None,
 ) -> None:
     """Check a file for rollout.replay.requests, and print the requests as they will be replayed."""
     start_logging()
-    try:
+    with requiring_server_extra():
         from slicewise_server.core import storage_pod
         from slicewise_server.request_file import server
-    except ModuleNotFoundError as error:
-        end(f"{error.name} {NEEDS_EXTRA}")
     try:
         if port is None:
             sys.stdout.buffer.write(server.load(uri, name))
@@ -42,18 +40,17 @@ def payload_log(
     uri: Annotated[str, typer.Argument(help="The folder to write to: s3://, gs://, file:// or a path.")],
     namespace: Annotated[str, typer.Option(help="The service's namespace.")],
     name: Annotated[str, typer.Option(help="The service's name.")],
-    host: Annotated[str, typer.Option(help="0.0.0.0 listens on every address, IPv6 too.")] = "127.0.0.1",
+    host: Host = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, help="Where routers send their records.")] = 8080,
 ) -> None:
     """Write the records of traffic.payloadLog for the routers. The operator runs this."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     try:
-        from slicewise_server.core import storage_pod
-        from slicewise_server.payload_log.server import PayloadLogServer
+        with requiring_server_extra():
+            from slicewise_server.core import storage_pod
+            from slicewise_server.payload_log.server import PayloadLogServer
 
-        storage_pod.run_until_signalled(PayloadLogServer(uri, namespace, name).serve, host, port)
-    except ModuleNotFoundError as error:
-        end(f"{error.name} {NEEDS_EXTRA}")
+            storage_pod.run_until_signalled(PayloadLogServer(uri, namespace, name).serve, host, port)
     except LoadError as error:
         end(str(error))
     end()

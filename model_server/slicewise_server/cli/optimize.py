@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from slicewise_server.cli.options import AllowPickle, Device, TrustRemoteCode, Uri, switch
-from slicewise_server.cli.process import NEEDS_EXTRA, end
+from slicewise_server.cli.process import requiring_server_extra
 from slicewise_server.core.errors import LoadError, RequestError
 from slicewise_server.core.settings import DeviceKind, EngineName, ModelSettings, Precision
 
@@ -43,11 +43,9 @@ def optimize(
     if not all("=" in each for each in column or ()):
         raise typer.BadParameter("write --column INPUT=NAME, as in text=Review or label=Stars")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    try:
+    with requiring_server_extra():
         from slicewise_server.optimize import OptimizeError, report, search
         from slicewise_server.optimize.progress import SearchProgress
-    except ModuleNotFoundError as error:
-        end(f"{error.name} {NEEDS_EXTRA}")
     settings = ModelSettings(
         uri,
         "model",

@@ -1,5 +1,6 @@
 """This module defines the options and the parsers that several commands share."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import durationpy
@@ -39,3 +40,9 @@ Uri = Annotated[str, typer.Argument(help="hf://org/name[@revision], s3://, gs://
 AllowPickle = Annotated[bool, switch("--allow-pickle", "Load pickled weights, which can run code.")]
 TrustRemoteCode = Annotated[bool, switch("--trust-remote-code", "Run the model repository's code.")]
 Device = Annotated[DeviceKind, typer.Option(help="auto takes a GPU if there is one; cuda insists.")]
+Host = Annotated[str, typer.Option(help="0.0.0.0 listens on every address, IPv6 too.")]
+CacheFolder = Annotated[Path | None, typer.Option(help="A folder for downloads, which servers may share.")]
+CacheSize = Annotated[
+    int | None,
+    typer.Option(parser=size, metavar="SIZE", help="As in 50Gi. By default 80% of --cache's volume, or 20Gi."),
+]

@@ -13,8 +13,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from slicewise_common.adapters import CLAIMS_VARIABLE
-from slicewise_server.cli.options import Device, size, switch
-from slicewise_server.cli.process import NEEDS_EXTRA, end, start_logging
+from slicewise_server.cli.options import CacheFolder, CacheSize, Device, Host, size, switch
+from slicewise_server.cli.process import end, requiring_server_extra, start_logging
 from slicewise_server.core.errors import LoadError
 from slicewise_server.core.settings import DeviceKind, default_cache_folder
 from slicewise_server.pool import restarts
@@ -25,7 +25,7 @@ from slicewise_server.storage.cache import DEFAULT_BYTES
 def pool(
     members: Annotated[Path, typer.Argument(help="A JSON list with revision, service and uri, which may change.")],
     name: Annotated[str, typer.Option(help="The pool's name in the metrics.")] = "pool",
-    host: Annotated[str, typer.Option(help="0.0.0.0 listens on every address, IPv6 too.")] = "127.0.0.1",
+    host: Host = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, help="For both HTTP and gRPC.")] = 8080,
     device: Device = DeviceKind.AUTO,
     memory: Annotated[
@@ -35,23 +35,18 @@ def pool(
         int | None, typer.Option(parser=size, metavar="SIZE", help="For models that are evicted from the GPU.")
     ] = None,
     allow_code: Annotated[bool, switch("--allow-code", "Serve members with handlers, pickles or remote code.")] = False,
-    cache: Annotated[Path | None, typer.Option(help="A folder for downloads, which servers may share.")] = None,
-    cache_size: Annotated[
-        int | None,
-        typer.Option(parser=size, metavar="SIZE", help="As in 50Gi. By default 80% of --cache's volume, or 20Gi."),
-    ] = None,
+    cache: CacheFolder = None,
+    cache_size: CacheSize = None,
     folder: Annotated[Path | None, typer.Option(help="Where to remember members that crash the server.")] = None,
 ) -> None:
     """Serve many models from one process, and load and evict them by demand."""
     start_logging()
     logging.getLogger("slicewise_server.serving").setLevel(logging.WARNING)  # It would tell of every reload.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    try:
+    with requiring_server_extra():
         from slicewise_server.pool.server import import_libraries
 
         import_libraries()
-    except ModuleNotFoundError as error:
-        end(f"{error.name} {NEEDS_EXTRA}")
     with nullcontext(folder) if folder else tempfile.TemporaryDirectory(prefix="slicewise-pool-") as place:
         settings = PoolSettings(
             members_file=members,

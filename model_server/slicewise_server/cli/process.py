@@ -3,17 +3,25 @@
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from slicewise_common.server_state import FailureReport
 from slicewise_server.core.errors import LoadError, ModelTooLargeError
 
-NEEDS_EXTRA = "is not installed; install Slicewise with its server extra"
-
 
 def start_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("slicewise_server").setLevel(logging.INFO)
+
+
+@contextmanager
+def requiring_server_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        end(f"{error.name} is not installed; install Slicewise with its server extra")
 
 
 def termination_message(error: LoadError) -> str:

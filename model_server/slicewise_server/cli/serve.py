@@ -10,8 +10,19 @@ import typer
 
 from slicewise_common.adapters import FILE_VARIABLE, AdapterEntry
 from slicewise_common.variables import GROUP_PORT
-from slicewise_server.cli.options import AllowPickle, Device, TrustRemoteCode, Uri, duration, size, switch
-from slicewise_server.cli.process import NEEDS_EXTRA, end, start_logging, termination_message
+from slicewise_server.cli.options import (
+    AllowPickle,
+    CacheFolder,
+    CacheSize,
+    Device,
+    Host,
+    TrustRemoteCode,
+    Uri,
+    duration,
+    size,
+    switch,
+)
+from slicewise_server.cli.process import end, requiring_server_extra, start_logging, termination_message
 from slicewise_server.core.errors import FastPathCrashError, LoadError
 from slicewise_server.core.settings import DeviceKind, EngineName, FastPath, ModelSettings, Parallelism, Precision
 from slicewise_server.tasks.registry import TaskName
@@ -22,7 +33,7 @@ _CRASHED_FAST_PATHS = "SLICEWISE_CRASHED_FAST_PATHS"
 def serve(
     uri: Uri,
     name: Annotated[str, typer.Option(help="The model's name in the routes.")] = "model",
-    host: Annotated[str, typer.Option(help="0.0.0.0 listens on every address, IPv6 too.")] = "127.0.0.1",
+    host: Host = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, help="For both HTTP and gRPC.")] = 8080,
     task: Annotated[
         str | None, typer.Option(help=f"{', '.join(TaskName)}, or a pipeline's name. By default, read from the model.")
@@ -33,11 +44,8 @@ def serve(
     ] = None,
     allow_pickle: AllowPickle = False,
     trust_remote_code: TrustRemoteCode = False,
-    cache: Annotated[Path | None, typer.Option(help="A folder for downloads, which servers may share.")] = None,
-    cache_size: Annotated[
-        int | None,
-        typer.Option(parser=size, metavar="SIZE", help="As in 50Gi. By default 80% of --cache's volume, or 20Gi."),
-    ] = None,
+    cache: CacheFolder = None,
+    cache_size: CacheSize = None,
     pin_file: Annotated[
         Path | None,
         typer.Option(envvar="SLICEWISE_PIN_FILE", help="If this file exists, it names the only weights to serve."),
@@ -87,14 +95,12 @@ def serve(
     start_logging()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    try:
+    with requiring_server_extra():
         import uvloop
 
         from slicewise_server.server import serve_until_signalled, start_tracing
         from slicewise_server.serving.model import ServedModel
         from slicewise_server.serving.process import ServerProcess
-    except ModuleNotFoundError as error:
-        end(f"{error.name} {NEEDS_EXTRA}")
     settings = ModelSettings(
         uri,
         name,
