@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from slicewise.local.agent.nodes import FLEET
 from slicewise.local.agent.pod import HOLLOW
 from slicewise.local.errors import ClusterError
 from slicewise.shared.pods import is_serving
@@ -23,14 +24,15 @@ def hosts(namespace):
 def test_replicas_spread_and_one_on_a_node_that_is_about_to_go_gets_a_stand_in_first(namespace):
     namespace.apply(replicas=3, pod=ANYWHERE)
     until(lambda: len(hosts(namespace)) == 3)
-    assert "h100-2" in hosts(namespace)  # The only node of its zone.
-    doomed = hosts(namespace).count("h100-2")
-    namespace.kubectl.run("taint", "node", "h100-2", f"{NOTICE}:NoSchedule")
+    placed = hosts(namespace)
+    assert {node.zone for node in FLEET if node.name in placed} == {node.zone for node in FLEET}
+    leaving = placed[0]
+    namespace.kubectl.run("taint", "node", leaving, f"{NOTICE}:NoSchedule")
     try:
-        until(lambda: len(hosts(namespace)) == 3 + doomed)
-        assert hosts(namespace).count("h100-2") == doomed
+        until(lambda: len(hosts(namespace)) == 3 + placed.count(leaving))
+        assert hosts(namespace).count(leaving) == placed.count(leaving)
     finally:
-        namespace.kubectl.run("taint", "node", "h100-2", f"{NOTICE}-")
+        namespace.kubectl.run("taint", "node", leaving, f"{NOTICE}-")
     until(lambda: len(namespace.pods()) == 3)
 
 
