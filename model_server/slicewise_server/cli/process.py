@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import NoReturn
 
 from slicewise_common.server_state import FailureReport
@@ -17,9 +18,12 @@ def start_logging() -> None:
 
 
 @contextmanager
-def requiring_server_extra() -> Iterator[None]:
+def requiring_server_extra(*imported_later: str) -> Iterator[None]:
     try:
         yield
+        for name in imported_later:
+            if not find_spec(name):
+                raise ModuleNotFoundError(name=name)
     except ModuleNotFoundError as error:
         end(f"{error.name} is not installed; install Slicewise with its server extra")
 

@@ -95,7 +95,7 @@ def serve(
     start_logging()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    with requiring_server_extra():
+    with requiring_server_extra("torch", "transformers"):
         import uvloop
 
         from slicewise_server.server import serve_until_signalled, start_tracing

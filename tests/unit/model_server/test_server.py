@@ -86,3 +86,11 @@ def test_a_warm_start_from_the_hub_needs_no_network(tmp_path):
             versions.append(urllib3.request("GET", f"{url}/slicewise/state").json()["weights"])
     assert versions[0] == versions[1]
     assert versions[0].startswith("hf:")
+
+
+@pytest.mark.parametrize("command", ["serve", "pool"])
+def test_a_missing_library_is_named_with_the_extra_that_has_it(command, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None")
+    with server_process(command, tmp_path, PYTHONPATH=str(tmp_path)) as (process, _):
+        assert process.poll() == 1
+        assert process.stderr.read() == "torch is not installed; install Slicewise with its server extra\n"
