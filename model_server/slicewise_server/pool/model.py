@@ -17,6 +17,7 @@ from slicewise_server.engines.gpu.offloading import OffloadedWeights
 from slicewise_server.fairness.context import RequestContext
 from slicewise_server.fairness.shared_worker import SharedWorker
 from slicewise_server.pool.activity import ActivityLog
+from slicewise_server.pool.cpu_threads import OwnThreadCount, on_a_new_thread
 from slicewise_server.protocols.kserve.v2_grpc import GrpcInferenceService
 from slicewise_server.protocols.rest import RestRoutes
 from slicewise_server.serving.loading import LoadedModel
@@ -43,6 +44,8 @@ class SharedResources:
     batches: SharedWorker
     """One thread runs all batches, since CUDA's libraries keep a workspace for each thread, and torch a thread pool."""
     loads: SharedWorker
+    cpu_threads: int
+    """How many threads torch may use for a batch."""
     activity: ActivityLog
     metrics: Metrics
     tracing: "ServerTracing | None"
@@ -61,6 +64,7 @@ class PooledModel(ServedModel):
         self._entry = entry
         self._shared = shared
         self._warms_up = warms_up
+        self._thread_count = OwnThreadCount(shared.cpu_threads)
         self._is_checkpoint = False
         self._serving: asyncio.Task[None] | None = None
 
@@ -96,9 +100,10 @@ class PooledModel(ServedModel):
         config = read_json(self.weights.fetch().path / "config.json")
         self._is_checkpoint = bool(config)
         precision = self._settings.precision or config.get("dtype") or config.get("torch_dtype")
-        takes_turn = self._is_checkpoint and precision in _HALF_PRECISIONS
-        worker = self._threads.model if takes_turn else self._shared.loads.share(self._entry.revision)
-        return await worker.call(self._shared.activity.noting(self._entry.revision, self._load))
+        load = self._shared.activity.noting(self._entry.revision, self._thread_count.restoring(self._load))
+        if self._is_checkpoint and precision in _HALF_PRECISIONS:
+            return await self._threads.model.call(load)
+        return await self._shared.loads.share(self._entry.revision).call(on_a_new_thread, load)
 
     def _load(self) -> LoadedModel:
         path = self.weights.fetch().path
@@ -109,10 +114,9 @@ class PooledModel(ServedModel):
             )
         with _own_modules(path if path.is_dir() else path.parent) if self._entry.runs_code else nullcontext():
             loaded = super()._load()
-        for method in ("prepare", "run", "finish"):
-            setattr(
-                loaded.task, method, self._shared.activity.noting(self._entry.revision, getattr(loaded.task, method))
-            )
+        for name in ("prepare", "run", "finish"):
+            method = self._shared.activity.noting(self._entry.revision, getattr(loaded.task, name))
+            setattr(loaded.task, name, self._thread_count.restoring(method) if name == "run" else method)
         return loaded
 
     @property

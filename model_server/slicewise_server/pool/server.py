@@ -10,6 +10,8 @@ from contextlib import AsyncExitStack, closing, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+import torch
+
 from slicewise_common.transport.listener import Listener
 from slicewise_server.core.deferred_imports import paused_collection
 from slicewise_server.core.errors import LoadError
@@ -68,16 +70,17 @@ async def serve(settings: PoolSettings, host: str | None, port: int, tracing: "S
     failures = MemberFailures(settings.folder)
     if crash := activity.last_crash(settings.folder):
         failures.blame(crash)
+    chosen = device.select(settings.device)
     async with AsyncExitStack() as stack:
         shared = SharedResources(
             process=stack.enter_context(closing(ServerProcess())),
             batches=SharedWorker("model", _LONGEST_BATCH_SECONDS),
             loads=SharedWorker("load", loader.LONGEST_TURN_SECONDS),
+            cpu_threads=torch.get_num_threads(),
             activity=stack.enter_context(closing(activity.ActivityLog(settings.folder))),
             metrics=Metrics(settings.name),
             tracing=tracing,
         )
-        chosen = device.select(settings.device)
         shared.metrics.gpu_memory = lambda: device.memory(chosen)
         capacity = footprint.capacity(settings, chosen)
         members = stack.enter_context(closing(PoolMembers(settings, shared, failures, capacity, chosen.type)))

@@ -71,7 +71,12 @@ class PoolServer:
         return until(lambda: self.members().get(revision, {}).get("failure"))
 
     def metric(self, name, **labels):
-        families = text_string_to_metric_families(self._http.request("GET", f"{self.url}/metrics").data.decode())
+        """Returns None while the server is being started again."""
+        try:
+            exposition = self._http.request("GET", f"{self.url}/metrics").data.decode()
+        except urllib3.exceptions.HTTPError:
+            return None
+        families = text_string_to_metric_families(exposition)
         samples = (sample for family in families for sample in family.samples)
         wanted = f"slicewise_server_pool_{name}"
         return sum(each.value for each in samples if each.name == wanted and labels.items() <= each.labels.items())

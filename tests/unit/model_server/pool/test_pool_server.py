@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import grpc
 import pytest
+import torch
 import transformers
 import urllib3
 from open_inference.grpc import protocol
@@ -130,6 +131,23 @@ def test_handlers_get_their_own_modules_of_the_same_name(pool, tmp_path):
     assert [pool.number("h1"), pool.number("h2")] == [1, 2]
 
 
+def test_a_tiny_member_does_not_take_the_cpu_threads_of_one_that_needs_them(pool, tmp_path):
+    body = """
+    def predict(self, batch):
+        import time
+        started = time.thread_time()
+        while time.thread_time() < started + 0.01:
+            pass
+        return {"y": batch["x"] * torch.get_num_threads()}
+    """
+    pool.list(handler(tmp_path, "early", body), handler(tmp_path, "late", body), *numbered(tmp_path, [1]))
+    all_threads = pool.number("early")
+    assert all_threads > 1 or torch.get_num_threads() == 1
+    for name in ("early", "late"):
+        assert pool.number("m1") == 1
+        assert pool.number(name) == all_threads
+
+
 def test_others_are_answered_while_one_member_holds_the_thread(pool, tmp_path):
     body = """
     def predict(self, batch):
@@ -168,9 +186,12 @@ def test_a_member_whose_load_hangs_is_set_aside(pool, tmp_path):
     (tmp_path / "stuck").mkdir()
     (tmp_path / "stuck/handler.py").write_text("import threading\nthreading.Event().wait()")
     stuck = {"service": "stuck", "uri": f"file://{tmp_path}/stuck", "handler": "handler.py:Model"}
-    pool.list(stuck | {"load_timeout": 0.2, "needs_check": True}, *numbered(tmp_path, [3]))
+    (other,) = numbered(tmp_path, [3])
+    pool.list(other)
+    assert pool.number("m3") == 3
+    pool.list(stuck | {"load_timeout": 0.2, "needs_check": True}, other)
     assert pool.failure("stuck")["kind"] == "Hung"
-    until(lambda: pool.members() and pool.metric("loads_total") == 0)
+    until(lambda: pool.metric("loads_total") == 0)
     assert pool.number("m3") == 3
 
 
