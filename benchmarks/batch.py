@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.fairness import MODEL, WORDS, Client
 from tests.support.paths import SCRIPTS
-from tests.support.servers.model_server import server_process
+from tests.support.servers.model_server import server_process, write_handler
 
 OBJECTIVE_SECONDS = 0.2
 PERCENTILE = 95
@@ -25,7 +25,7 @@ ROWS_ALONE = 4000
 
 
 async def run_batch(url, folder, rows):
-    """Returns the rows a second from the first answer on, and the command's memory in MiB as time went by."""
+    """Returns the rows a second from the first answer on, and the command's peak memory in MiB."""
     generator = random.Random(rows)
     texts = (" ".join(generator.choices(WORDS, k=generator.randint(4, 12))) for _ in range(rows))
     source, output = folder / "rows.jsonl", folder / "answers.jsonl"
@@ -46,7 +46,7 @@ async def run_batch(url, folder, rows):
     seconds = time.monotonic() - started
     with output.open() as lines:
         assert [(each["row"], each["error"]) for each in map(json.loads, lines)] == [(n + 1, None) for n in range(rows)]
-    return rows / seconds, memory
+    return rows / seconds, max(memory)
 
 
 async def measure(url, folder, rows):
@@ -61,11 +61,19 @@ async def measure(url, folder, rows):
     left = (1 - ONLINE_LOAD) * statistics.mean([before, after])
     latency = statistics.quantiles([seconds for _, seconds in outcomes], n=100)[PERCENTILE - 1]
     failed = sum(status != 200 for status, _ in outcomes)
-    first_tenth = memory[: len(memory) // 10]
     print(f"Alone, a request takes {1000 * one_row:.0f} ms, and the batch does {before:.0f}, {after:.0f} rows/s.")
     print(f"{len(outcomes)} online requests: {failed} failed, and their p{PERCENTILE} was {1000 * latency:.0f} ms.")
     print(f"Beside them, {rows} rows at {rate:.0f} rows/s: {rate / left:.0%} of what was left.")
-    print(f"It took at most {max(first_tenth):.0f} MiB in the first tenth, and {max(memory):.0f} MiB in all.")
+    print(f"It took at most {memory:.0f} MiB.")
+
+
+def compare_memory(folder, rows):
+    """A model that answers at once makes a file of ten times the rows affordable."""
+    write_handler(folder, "def predict(self, batch):\n    return {'y': torch.ones(len(batch['text']), 32)}")
+    with server_process("serve", folder, "--handler=handler.py:Model", "--name=m") as (_, url):
+        for count in (rows, 10 * rows):
+            _, memory = asyncio.run(run_batch(url, folder, count))
+            print(f"With a model that answers at once, {count} rows took at most {memory:.0f} MiB.")
 
 
 def main():
@@ -75,6 +83,7 @@ def main():
     objective = f"--slo-latency={OBJECTIVE_SECONDS}s"
     with server_process("serve", MODEL, "--name=m", objective) as (_, url), tempfile.TemporaryDirectory() as scratch:
         asyncio.run(measure(url, Path(scratch), options.rows))
+        compare_memory(Path(scratch), options.rows)
 
 
 if __name__ == "__main__":
