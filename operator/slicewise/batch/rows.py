@@ -39,15 +39,15 @@ class BatchRow(NamedTuple):
 @dataclass(frozen=True)
 class RowBuilder:
     model: str
-    inputs: Sequence[ModelInput]
-    """They are empty for an engine that does not describe its model, such as vLLM."""
+    inputs: Sequence[ModelInput] | None
+    """They are empty for a handler that declares none, and None for an engine with no description, such as vLLM."""
     gives_embeddings: bool
     columns: Mapping[str, str]
     """By input, the column that the user has named for it."""
 
     def is_known(self, name: str) -> bool:
-        usual = _USUAL_NAMES if len(self.inputs) < 2 or self._has_optional_pair else ()
-        return name in (*usual, *map(plain, [*self.columns.values(), *(each.name for each in self.inputs)]))
+        usual = _USUAL_NAMES if len(self._names) < 2 or self._has_optional_pair else ()
+        return name in (*usual, *map(plain, [*self.columns.values(), *self._names]))
 
     def build(self, number: int, record: Record) -> BatchRow:
         fields = {plain(name): value for name, value in record.value.items()} if isinstance(record.value, dict) else {}
@@ -67,12 +67,16 @@ class RowBuilder:
         return row._replace(digest=hashlib.sha256(identity).hexdigest()[:_DIGEST_CHARACTERS])
 
     @property
+    def _names(self) -> list[str]:
+        return [each.name for each in self.inputs or ()]
+
+    @property
     def _has_optional_pair(self) -> bool:
-        return [each.name for each in self.inputs] == ["text", "text_pair"]
+        return self._names == ["text", "text_pair"]
 
     def _request(self, record: Record, fields: Mapping[str, Any], *, is_openai: bool) -> tuple[str | None, Any]:
         if not isinstance(record.value, dict) or fields.keys() == {"b64"}:
-            if self.inputs:
+            if self.inputs is not None:
                 return None, _finite(record.value)
             return self._whole({"prompt": record.value})
         if is_openai:
@@ -80,7 +84,9 @@ class RowBuilder:
         if not (record.is_text or self.columns) and self._is_request(record.value):
             return self._whole({name: value for name, value in record.value.items() if plain(name) not in _ID_FIELDS})
         if self.inputs:
-            return None, self._instance(fields, is_text=record.is_text)
+            return None, self._instance(self.inputs, fields, is_text=record.is_text)
+        if self.inputs is not None:
+            return None, self._undeclared_instance(record, fields)
         # With no description of the model, the column's name says what is asked of it.
         name, column = next(iter(self.columns.items()), ("prompt" if "prompt" in fields else "input",) * 2)
         if plain(column) not in fields:
@@ -91,11 +97,11 @@ class RowBuilder:
         """`input` and `prompt` are OpenAI's fields, but also what people call a column of any model's."""
         if not value.keys().isdisjoint(("instances", "inputs", "messages")):
             return True
+        if not self.inputs:
+            return self.inputs is None and not value.keys().isdisjoint(("input", "prompt"))
         if "input" in value:
-            return self.gives_embeddings or not self.inputs
-        return "prompt" in value and (
-            not self.inputs or any(plain(name) not in ("prompt", *_ID_FIELDS) for name in value)
-        )
+            return self.gives_embeddings
+        return "prompt" in value and any(plain(name) not in ("prompt", *_ID_FIELDS) for name in value)
 
     def _whole(self, body: dict[str, Any], route: str | None = None) -> tuple[str, Any]:
         route = route or request_routes.route_of_body(body)
@@ -106,11 +112,11 @@ class RowBuilder:
             body["model"] = body["model"] if names_adapter else self.model
         return route.format(service), body
 
-    def _instance(self, fields: Mapping[str, Any], *, is_text: bool) -> Any:
+    def _instance(self, inputs: Sequence[ModelInput], fields: Mapping[str, Any], *, is_text: bool) -> Any:
         found = {}
-        for place, each in enumerate(self.inputs):
+        for place, each in enumerate(inputs):
             named = self.columns.get(each.name) or (self.columns.get("") if place == 0 else None)
-            is_only = place == 0 and (len(self.inputs) == 1 or self._has_optional_pair)
+            is_only = place == 0 and (len(inputs) == 1 or self._has_optional_pair)
             wanted = [plain(named)] if named else [plain(each.name), *(_USUAL_NAMES if is_only else ())]
             if column := next((name for name in wanted if name in fields), None):
                 value = fields[column]
@@ -120,10 +126,27 @@ class RowBuilder:
             elif named:
                 raise ReadError(f"has no column {named!r}")
         if not found:
-            raise ReadError(
-                f"has none of the model's inputs, {', '.join(each.name for each in self.inputs)}; see --column"
-            )
+            raise ReadError(f"has none of the model's inputs, {', '.join(self._names)}; see --column")
         return found
+
+    def _undeclared_instance(self, record: Record, fields: Mapping[str, Any]) -> Any:
+        """The named columns are the inputs, or else all but the row's id."""
+        names = [name or column for name, column in self.columns.items()]
+        names = names or [name for name in record.value if plain(name) not in _ID_FIELDS]
+        found = self._instance([ModelInput(name, is_numeric=False) for name in names], fields, is_text=record.is_text)
+        for name, value in found.items() if record.is_text else ():
+            if _may_be_number(value):
+                raise ReadError(
+                    f"may have a number or a text in {name!r}; declare the model's inputs, or use JSON Lines"
+                )
+        return found
+
+
+def _may_be_number(cell: str) -> bool:
+    try:
+        return _number("", cell) is not None
+    except ReadError:
+        return False
 
 
 def _number(column: str, cell: str) -> Any:

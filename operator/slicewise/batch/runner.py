@@ -96,7 +96,8 @@ async def _builder(settings: BatchSettings, sender: RowSender) -> RowBuilder:
     if unknown := next((name for name in settings.columns if name and names and name not in names), None):
         raise BatchError(f"the model has no input {unknown!r}; it has {', '.join(names)}")
     gives_embeddings = any(each["name"] == "embedding" for each in described.get("outputs") or ())
-    return RowBuilder(settings.model, inputs, gives_embeddings, settings.columns)
+    is_described = described.get("inputs") is not None
+    return RowBuilder(settings.model, inputs if is_described else None, gives_embeddings, settings.columns)
 
 
 def _checked(rows: Iterator[BatchRow]) -> Iterator[BatchRow]:

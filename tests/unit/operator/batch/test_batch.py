@@ -172,10 +172,34 @@ async def test_openais_batch_file_is_answered_in_openais_format(service):
 
 
 async def test_an_engine_that_describes_no_inputs_gets_a_tables_prompts_as_completions(service):
-    service.inputs = []
+    service.inputs = None
     assert outputs(await service.run("id,prompt\n1,Hi\n")) == [
         {"path": "/v1/completions", "prompt": "Hi", "model": "m"}
     ]
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "expected"),
+    [
+        ('{"id": 1, "X": [1.5, 2], "prompt": "Hi"}', {}, {"X": [1.5, 2], "prompt": "Hi"}),
+        ('{"input": [1]}', {}, {"input": [1]}),
+        ("[1, 2]", {}, [1, 2]),
+        (as_parquet(id=[1], x=[0.5]), {}, {"x": 0.5}),
+        ("id,text\n1,fine\n", {}, "FINE"),
+        ("Review,stars\nfine,5\n", {"": "review"}, {"review": "fine"}),
+        ('{"a": 1, "b": 2, "c": 3}', {"x": "a", "y": "c"}, {"x": 1, "y": 3}),
+    ],
+    ids=["fields", "input", "list", "parquet", "csv", "column", "renamed"],
+)
+async def test_a_handler_that_declares_no_inputs_gets_the_rows_fields(service, content, columns, expected):
+    service.inputs = []
+    assert outputs(await service.run(content, columns=columns)) == [expected]
+
+
+async def test_a_cell_is_not_guessed_to_be_a_number_or_a_text(service):
+    service.inputs = []
+    with pytest.raises(ReadError, match="line 2 may have a number or a text in 'x'; declare the model's inputs"):
+        await service.run("x\n007\n", columns={"": "x"})
 
 
 @pytest.mark.parametrize(
