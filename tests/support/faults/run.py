@@ -247,7 +247,10 @@ def _succeeds(step):
 
 
 def _has_converged(kubectl):
-    """Every service is settled on its spec, nothing else of theirs exists, and every node is open."""
+    """Every service is settled on its spec, nothing else of theirs exists, and every node is open.
+
+    After a promotion, the previous revision rightly stays warm for as long as the watch lasts.
+    """
     objects = kubectl.get("infsvc,deployments,pods,nodes")["items"]
     services, deployments, pods, nodes = (
         [each for each in objects if each["kind"] == kind] for kind in (names.KIND, "Deployment", "Pod", "Node")
@@ -258,7 +261,10 @@ def _has_converged(kubectl):
     running = Counter(filter(None, (pod["metadata"]["labels"].get(names.REVISION_LABEL) for pod in pods)))
     return (
         all(each["status"]["observedGeneration"] == each["metadata"]["generation"] for each in services)
-        and all(is_settled(each) and len(each["status"]["revisions"]) == 1 for each in services)
+        and all(map(is_settled, services))
+        and all(
+            each["role"] in ("Stable", "Previous") for service in services for each in service["status"]["revisions"]
+        )
         and all(condition(each, "Stalled")["status"] == "False" for each in services)
         and {each["metadata"]["name"] for each in deployments} == {*wanted, names.ROUTER_NAME}
         and running == wanted
