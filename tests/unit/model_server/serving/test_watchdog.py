@@ -27,6 +27,7 @@ def finish(self, inputs): return self.wait("finish", inputs)
 
 def wait(self, method, inputs):
     if method == stuck_in:
+        stuck.set()
         released.wait()
     return inputs
 """
@@ -53,16 +54,19 @@ asyncio.run(main())
 async def test_a_stuck_handler_is_unready_and_ends_the_server_once_its_client_has_left(
     tmp_path, monkeypatch, method, thread
 ):
-    monkeypatch.setattr(limits, "STALL_SECONDS", 0.1)
     monkeypatch.setattr(watchdog, "_CHECK_SECONDS", 0.02)
     monkeypatch.setattr(watchdog, "_SLOWDOWN", 0)
+    stuck = threading.Event()
     released = threading.Event()
 
     async def ask():
         async with served(**write_handler(tmp_path, HANDLER)) as server:
-            vars(sys.modules["slicewise_handler"]).update(stuck_in=method, released=released)
+            vars(sys.modules["slicewise_handler"]).update(stuck_in=method, stuck=stuck, released=released)
             server.session.headers["slicewise-timeout"] = "600"
             request = asyncio.create_task(server.post({"inputs": [tensor("x", "INT64", [1], [1])]}))
+            await eventually(stuck.is_set)
+            # On a busy machine, a healthy call before this one could also take that long.
+            monkeypatch.setattr(limits, "STALL_SECONDS", 0.1)
             await eventually(lambda: not server.model.ready)
             with suppress(aiohttp.ClientError):
                 assert (await server.get("/v2/health/ready"))[0] == 503
