@@ -50,10 +50,7 @@ class Watchdog:
             while True:
                 if self._sets_alarm:
                     signal.alarm(round(max(limits.FROZEN_SECONDS, _SLOWDOWN * self._slowest_seconds())))
-                cpu_seconds = process_time() - thread_time()
-                await asyncio.sleep(_CHECK_SECONDS)
-                if process_time() - thread_time() - cpu_seconds > _IDLE_SHARE * _CHECK_SECONDS:
-                    self._computed_at = monotonic()
+                await self._wait_for_next_check()
                 self.check(monotonic())
         finally:
             if self._sets_alarm:
@@ -71,6 +68,16 @@ class Watchdog:
                 self.is_stalled = True
                 if now - started > longest or not self._is_awaited(started, now, expected):
                     raise _hang(worker, thread, expected)
+
+    async def _wait_for_next_check(self) -> None:
+        """The process's CPU time is read only during a call, since that walks its threads, and a pool has thousands."""
+        if not any(worker.busy_since for worker in self.workers):
+            await asyncio.sleep(_CHECK_SECONDS)
+            return
+        cpu_seconds = process_time() - thread_time()
+        await asyncio.sleep(_CHECK_SECONDS)
+        if process_time() - thread_time() - cpu_seconds > _IDLE_SHARE * _CHECK_SECONDS:
+            self._computed_at = monotonic()
 
     def _slowest_seconds(self) -> float:
         return max(worker.slowest_seconds for worker in self.workers)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from unittest import mock
 
 import aiohttp
 import pytest
@@ -108,3 +109,17 @@ def test_a_hang_that_holds_the_interpreters_lock_ends_the_process_and_status_say
     ended = subprocess.run([sys.executable, "-c", FROZEN], capture_output=True, text=True, timeout=120, check=False)
     assert "in fullmatch" in ended.stderr
     assert "the model hangs" in restarts.explain({}, {"exitCode": ended.returncode}, kills=()).message
+
+
+async def test_an_idle_model_does_not_read_the_cpu_time_of_all_threads(monkeypatch):
+    monkeypatch.setattr(watchdog, "_CHECK_SECONDS", 0.001)
+    monkeypatch.setattr(watchdog, "process_time", mock.Mock(return_value=0.0))
+    worker = Worker("model", threads=0)
+    dog = Watchdog([worker])
+    dog.check = mock.Mock()
+    watching = asyncio.create_task(dog.watch())
+    await eventually(lambda: dog.check.call_count > 2)
+    assert not watchdog.process_time.called
+    worker.busy_since[1] = 0.0
+    await eventually(lambda: watchdog.process_time.called)
+    watching.cancel()
