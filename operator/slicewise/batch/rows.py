@@ -134,8 +134,8 @@ class RowBuilder:
         names = [name or column for name, column in self.columns.items()]
         names = names or [name for name in record.value if plain(name) not in _ID_FIELDS]
         found = self._instance([ModelInput(name, is_numeric=False) for name in names], fields, is_text=record.is_text)
-        for name, value in found.items() if record.is_text else ():
-            if _may_be_number(value):
+        for name, value in found.items():
+            if record.is_text and _may_be_number(value):
                 raise ReadError(
                     f"may have a number or a text in {name!r}; declare the model's inputs, or use JSON Lines"
                 )
