@@ -38,6 +38,15 @@ def states(kubectl):
     return {node["name"]: node for node in kubectl.get("gpupool", "p")["status"].get("nodes", [])}
 
 
+def operator_metrics(system):
+    address = system.get("pods", OPERATOR)["items"][0]["status"]["podIP"]
+    return urllib3.request("GET", f"http://{address}:8402/metrics").data.decode()
+
+
+def series(metric, namespace, model):
+    return f'slicewise_{metric}{{model="{model}",model_namespace="{namespace.kubectl.namespace}"}}'
+
+
 def test_a_slice_is_cut_across_operator_restarts_and_its_neighbour_is_moved_with_no_failed_request(
     namespace, kubectl, system
 ):
@@ -71,15 +80,18 @@ def test_a_slice_is_cut_across_operator_restarts_and_its_neighbour_is_moved_with
         for node in kubectl.get("nodes", "h100-1", "h100-2")["items"]
     )
 
-    url = f"http://{system.get('pods', OPERATOR)['items'][0]['status']['podIP']}:8402/metrics"
-    own = f'{{model="wide",model_namespace="{kubectl.namespace}"}}'
-    expected = f"slicewise_gpu_share{own} 0.25", f"slicewise_cost_per_hour{own} 0.9", f"slicewise_gpu_power_watts{own}"
-    until(lambda: all(each in urllib3.request("GET", url).data.decode() for each in expected))
+    values = {"gpu_share": "0.25", "cost_per_hour": "0.9", "gpu_power_watts": ""}
+    for metric, value in values.items():
+        line = f"{series(metric, namespace, 'wide')} {value}"
+        until(lambda line=line: line in operator_metrics(system))
 
 
-def test_a_fatal_xid_moves_a_replica_and_an_applications_own_does_not(namespace, kubectl):
+def test_a_fatal_xid_moves_a_replica_and_an_applications_own_does_not(namespace, kubectl, system):
     kubectl.apply(pool(mode="Apply"))
     namespace.serve(gpu={"profile": "1g.10gb"}, replicas=1)
+    assert [pod["spec"]["nodeName"] for pod in namespace.pods()] == ["h100-1"]
+    # An Xid counts only on a card that was being watched, and the exporter stops while a node is re-sliced.
+    until(lambda: series("gpu_power_watts", namespace, "m") in operator_metrics(system))
     with namespace.load(clients=1) as replies:
         kubectl.run("annotate", "node", "h100-2", "simulate.slicewise.dev/xid=0=31")
         kubectl.run("annotate", "node", "h100-1", "simulate.slicewise.dev/xid=0=79")

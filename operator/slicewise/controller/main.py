@@ -104,7 +104,7 @@ class Operator:
         self._replays = ReplayReader(pods, self._cache)
         self._payload_logs = PayloadLogPoller(pods, self._cache)
         self._writer = Writer(kubernetes, self._cache, VerdictWebhooks(settings.webhook_folder))
-        self._offers = AvailableGpus(self._cache)
+        self._offers = AvailableGpus(self._cache, self._gpu_supply)
         self._pools = PoolReconciler(
             self._cache,
             self._writer,
@@ -203,6 +203,7 @@ class Operator:
         if kind in CLUSTER_SCOPED:
             # Any service may depend on a node or a pool. Nodes change often, and the next tick is soon enough.
             self._resync.invalidate()
+            self._offers.invalidate()
             if kind == GPU_POOLS:
                 self._gpu_pools.add(GPU_POOLS)
         elif isinstance(scope, ModelPoolScope):
@@ -242,7 +243,7 @@ class Operator:
         )
         self._recommenders.learn(self._measurements.load, self._measurements.measured_at)
         await self._watches.poll_routes()
-        self._offers.follow(self._gpu_supply())
+        self._offers.refresh()
         self._gpu_usage_metrics.update()
         self._gpu_pools.add(GPU_POOLS, is_routine=True)
         for key in self._cache.keys(MODEL_POOLS):

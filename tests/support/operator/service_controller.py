@@ -30,7 +30,8 @@ from slicewise.controller.service.revision_store import RevisionStore
 from slicewise.controller.service.reward_stores import RewardStores
 from slicewise.controller.service.server_states import ServerStatePoller
 from slicewise.controller.settings import OperatorSettings
-from slicewise.kube.client import CONTROLLER_REVISIONS, EVENTS, INFERENCE_SERVICES, ApiError, Kind
+from slicewise.kube.client import CONTROLLER_REVISIONS, EVENTS, INFERENCE_SERVICES, NODES, ApiError, Kind
+from slicewise.policy.gpu.devices.inventory import GpuSupply
 from slicewise.workloads.router import RouterSettings
 
 KEY = Key("team", "m")
@@ -63,13 +64,13 @@ class ServiceCluster:
         self.put(head | {"metadata": metadata, "spec": spec, "status": status or {}})
 
     def restart_operator(self):
-        self._cache = cache = ClusterCache(lambda *_: None)
+        self._cache = cache = ClusterCache(lambda *_: gpus.invalidate())
+        gpus = AvailableGpus(cache, lambda: GpuSupply(cache.all(NODES)))
         for (kind, _), body in self.objects.items():
             cache.put(kind, body)
         writer = Writer(self, cache)
         pods = AsyncMock()
         measurements = Measurements(None, _SETTINGS.scrape_seconds)
-        gpus = AvailableGpus(cache)
         recommenders = Recommenders()
         servers = ServerStatePoller(pods)
         self.payload_logs = PayloadLogPoller(pods, cache)

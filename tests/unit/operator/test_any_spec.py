@@ -74,8 +74,8 @@ def test_any_valid_spec_is_planned_built_measured_and_routed(name, first, second
 
 
 def life(name, first, second, nodes, rate):
-    offers = AvailableGpus(None)
-    offers.follow(GpuSupply(nodes, ["whole"]))
+    offers = AvailableGpus(None, lambda: GpuSupply(nodes, ["whole"]))
+    offers.refresh()
     scenario = Scenario(offers.to(Template.model_validate(first).pod), name=name, **first)
     scenario.carry(rate, seconds=15)
     yield scenario

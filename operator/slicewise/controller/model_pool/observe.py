@@ -30,7 +30,7 @@ class ModelPoolObserver:
         members = self._members(pool.key)
         spreads = ((revision.replicas, key.name) for key, revisions in members.items() for revision in revisions)
         return ModelPoolFacts(
-            environment=await self.environments.of(pool.metadata.namespace, pool.spec.pod),
+            environment=await self.environments.of(pool),
             workload=await self._workload(pool, now),
             demand=PoolDemand(
                 self._traffic(members), self.poller.reload_share(pool.key), max(spreads, default=(0, ""))

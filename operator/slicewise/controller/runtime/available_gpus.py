@@ -1,6 +1,10 @@
-"""Knows which GPUs a pod could get, and which it has. What follows from the nodes is worked out once per tick."""
+"""Knows which GPUs a pod could get, and which it has.
 
-from collections.abc import Sequence
+Going through all nodes is slow in a large cluster, where they also change often. So a change is only noted, and takes
+effect at the next `refresh`.
+"""
+
+from collections.abc import Callable, Sequence
 
 from slicewise.api.schema import Json
 from slicewise.api.service import Key
@@ -15,16 +19,24 @@ from slicewise.shared.pods import has_ended
 
 
 class AvailableGpus:
-    def __init__(self, cache: ClusterCache) -> None:
+    def __init__(self, cache: ClusterCache, read_supply: Callable[[], GpuSupply]) -> None:
         self.supply = GpuSupply()
         self._cache = cache
+        self._read_supply = read_supply
+        self._is_stale = True
         self._by_selection: dict[str, list[AvailableDevice]] = {}
         self._published: dict[tuple[str, str], PublishedDevice] = {}
 
-    def follow(self, supply: GpuSupply) -> None:
-        self.supply = supply
+    def invalidate(self) -> None:
+        self._is_stale = True
+
+    def refresh(self) -> None:
+        if not self._is_stale:
+            return
+        self.supply = self._read_supply()
         self._by_selection = {}
-        self._published = {(each.pool, each.name): each for each in published_devices(supply.resource_slices)}
+        self._published = {(each.pool, each.name): each for each in published_devices(self.supply.resource_slices)}
+        self._is_stale = False
 
     def to(self, pod: Pod | None) -> Sequence[AvailableDevice]:
         written = (pod or Pod()).wire()

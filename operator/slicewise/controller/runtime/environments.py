@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from slicewise.api.template import Pod
+from slicewise.api.model_pool import ModelPool
+from slicewise.api.service import InferenceService
 from slicewise.controller.runtime.available_gpus import AvailableGpus
 from slicewise.controller.runtime.namespaces import NamespaceReader
 from slicewise.policy.pods.environment import PodEnvironment
@@ -14,8 +15,11 @@ class PodEnvironments:
     namespaces: NamespaceReader
     gpus: AvailableGpus
 
-    async def of(self, namespace: str, pod: Pod | None) -> PodEnvironment:
-        rules = await self.namespaces.rules(namespace)
+    async def of(self, resource: InferenceService | ModelPool) -> PodEnvironment:
+        rules = await self.namespaces.rules(resource.metadata.namespace)
+        if resource.status.observed_generation != resource.metadata.generation:
+            # A revision keeps the device that it is given now, so that must not go by the nodes of the last tick.
+            self.gpus.refresh()
         # Whoever may write a service must not gain the host's IPC namespace by that.
-        offers = [each for each in self.gpus.to(pod) if rules.is_privileged or not each.needs_host_ipc]
+        offers = [each for each in self.gpus.to(resource.spec.pod) if rules.is_privileged or not each.needs_host_ipc]
         return replace(self.installation, namespace=rules, offers=offers)

@@ -67,7 +67,7 @@ class ServiceObserver:
         workloads = replace(own, by_revision=by_revision, pool_replica_limit=self.members.replica_limit(service))
         experiment = service.status.experiment
         return Observation(
-            environment=await self.environments.of(service.metadata.namespace, service.spec.pod),
+            environment=await self.environments.of(service),
             scaling=self._scaling(service, workloads, now),
             workloads=workloads,
             routing=await self._routing(service, last, now),

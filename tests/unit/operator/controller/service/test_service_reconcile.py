@@ -4,6 +4,7 @@ import pytest
 
 from slicewise.api import names
 from slicewise.kube.client import DEPLOYMENTS, HTTP_ROUTES, ApiError
+from tests.support.operator import gpu_nodes
 from tests.support.operator.service_controller import ServiceCluster
 
 SPEC = {"model": {"uri": "hf://org/a"}, "replicas": 1}
@@ -34,6 +35,13 @@ async def test_a_refused_deployment_is_in_the_first_status_and_clears_once_it_is
     cluster.admit = lambda body: None
     await cluster.settle()
     assert cluster.condition("Stalled") == ("False", "Starting")
+
+
+async def test_a_new_revision_chooses_its_device_from_a_node_that_came_since_the_last_tick():
+    cluster = await serving()
+    cluster.put({"apiVersion": "v1", "kind": "Node"} | gpu_nodes.MIXED)
+    await cluster.edit(gpu={"memory": "15Gi"})
+    assert cluster.status["revisions"][-1]["device"]["kind"] == "1g.20gb"
 
 
 async def test_a_canary_whose_deployment_is_invalid_is_rolled_back_without_being_announced():
