@@ -67,11 +67,6 @@ class Engine:
             chosen, rows, fast_paths, dtype, compiles=settings.compile, uses_buckets=uses_buckets, quantizes=quantizes
         )
 
-    @property
-    def scales_by_batch(self) -> bool:
-        """Whether rounding depends on the whole batch. If so, rows must run one at a time."""
-        return self.runtime is not None and self.runtime.scales_by_batch
-
     def require_plain_torch(self, what: str) -> None:
         if self.runtime or self.quantizes:
             asked = f"the engine {self.runtime.name}" if self.runtime else "int8"

@@ -23,6 +23,9 @@ from slicewise_server.storage.fingerprint import fingerprint
 
 log = logging.getLogger(__name__)
 
+# Raise this when `quantize` writes something else, so that a cache's earlier results are not used.
+_QUANTIZED_FORMAT = 2
+
 
 @dataclass(frozen=True)
 class ConvertedModel:
@@ -30,6 +33,7 @@ class ConvertedModel:
     session: Session
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
+    scales_by_batch: bool
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,8 @@ class Converter:
         runtime = self.runtime
         cache = self.settings.cache_folder
         try:
-            inputs, outputs = runtime.signature(file)
+            signature = runtime.signature(file)
+            inputs = signature.inputs
             known = Reference.load(file.parent) if file.with_name(reference.FILE).exists() else None
             batches = known.inputs if known else probes(inputs)
             profiles = choose_profiles(
@@ -91,7 +96,7 @@ class Converter:
             if is_out_of_memory(error):
                 raise
             raise LoadError(f"the engine {runtime.name} cannot run the model: {one_line(error)}") from error
-        return ConvertedModel(file, session, inputs, outputs)
+        return ConvertedModel(file, session, inputs, signature.outputs, signature.scales_by_batch)
 
     def _quantized(
         self, file: Path, known: Reference | None, probes: Sequence[Tensors], profiles: Sequence[Profile]
@@ -112,7 +117,7 @@ class Converter:
             else:
                 Reference.of(runtime.open(file, profiles, cache), probes, runtime.device).save(folder)
 
-        key = onnx_files.identity(file), runtime.name, version("slicewise"), len(runtime.samples)
+        key = onnx_files.identity(file), runtime.name, _QUANTIZED_FORMAT, version("slicewise"), len(runtime.samples)
         folder = artifacts.get_or_build(cache, key, make)
         return next(filter(Path.exists, (folder / "model.xml", folder / "model.onnx")))
 

@@ -14,11 +14,14 @@ from google.protobuf.message import DecodeError
 
 from slicewise_server.core.errors import LoadError, one_line
 from slicewise_server.core.tensors import DATATYPES, TensorSpec
+from slicewise_server.engines.runtimes.runtime import GraphSignature
 from slicewise_server.storage.fingerprint import fingerprint
 
 # A protobuf holds 2 GiB. Larger weights go into a file beside it.
 _LARGEST_INLINE_BYTES = 3 << 29
 _OF_INTEGERS = re.compile("(?i)quantize|QLinear|Integer|NBits")
+# ONNX's DynamicQuantizeLinear, and ONNX Runtime's fusions of it.
+_SCALING_BY_BATCH = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 
 
 def export(program: Any, file: Path, inputs: Sequence[str], outputs: Sequence[str]) -> None:
@@ -32,10 +35,14 @@ def export(program: Any, file: Path, inputs: Sequence[str], outputs: Sequence[st
         weight.const_value = None  # The graph itself stays, in onnxscript's global rules.
 
 
-def signature(graph: Path) -> tuple[list[TensorSpec], list[TensorSpec]]:
+def signature(graph: Path) -> GraphSignature:
     parts = _structure(graph)
     weights = {each.name for each in parts.initializer}
-    return [_spec(each) for each in parts.input if each.name not in weights], list(map(_spec, parts.output))
+    return GraphSignature(
+        inputs=[_spec(each) for each in parts.input if each.name not in weights],
+        outputs=list(map(_spec, parts.output)),
+        scales_by_batch=_scales_by_batch(parts),
+    )
 
 
 def parts(file: Path) -> list[Path]:
@@ -67,7 +74,7 @@ def for_quantizing(file: Path) -> tuple[onnx.ModelProto, bool]:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """DcgmExporters and quantizers warn at length of what does not concern the user. The result is checked instead."""
+    """Exporters and quantizers warn at length of what does not concern the user. The result is checked instead."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -85,6 +92,11 @@ def _structure(file: Path) -> onnx.GraphProto:
     if not graph.output:
         raise LoadError(f"{file.name} is not a whole ONNX file: it has no outputs")
     return graph
+
+
+def _scales_by_batch(graph: onnx.GraphProto) -> bool:
+    branches = (each.g for node in graph.node for each in node.attribute if each.HasField("g"))
+    return any(node.op_type in _SCALING_BY_BATCH for node in graph.node) or any(map(_scales_by_batch, branches))
 
 
 def _spec(value: onnx.ValueInfoProto) -> TensorSpec:

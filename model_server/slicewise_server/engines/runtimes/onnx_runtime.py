@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
@@ -15,7 +16,7 @@ from torch.utils.dlpack import from_dlpack
 from slicewise_server.core.errors import LoadError
 from slicewise_server.core.settings import EngineName, Precision
 from slicewise_server.engines.gpu.device import free_bytes_on, share_bytes
-from slicewise_server.engines.runtimes import onnx_files
+from slicewise_server.engines.runtimes import onnx_files, row_scaling
 from slicewise_server.engines.runtimes.profiles import Profile
 from slicewise_server.engines.runtimes.runtime import Runtime, Session, addressable
 
@@ -29,10 +30,6 @@ class OnnxRuntime(Runtime):
     name = EngineName.ONNXRUNTIME
     signature = staticmethod(onnx_files.signature)
 
-    @property
-    def scales_by_batch(self) -> bool:
-        return self.precision is Precision.INT8
-
     def precisions(self) -> Sequence[Precision]:
         if self.device.type == "cpu":
             return Precision.FP32, Precision.INT8
@@ -41,18 +38,20 @@ class OnnxRuntime(Runtime):
         return Precision.FP32, Precision.FP16
 
     def quantize(self, graph: Path, folder: Path) -> None:
-        """Activations are scaled as each batch runs, so no calibration is needed. Convolutions would get slower."""
+        """Activations are scaled as each row runs, so no calibration is needed. Convolutions would get slower."""
         model, is_large = onnx_files.for_quantizing(graph)
         with onnx_files.quietly():
             quantize_dynamic(
                 model,
                 folder / "model.onnx",
                 op_types_to_quantize=["MatMul", "Gather"],
+                nodes_to_exclude=_products_with_vectors(model.graph),
                 per_channel=True,
                 weight_type=QuantType.QInt8,
                 reduce_range=True,  # Without VNNI, sums of full-range products overflow.
                 use_external_data_format=is_large,
             )
+        row_scaling.rewrite(folder / "model.onnx")
 
     def open(self, graph: Path, profiles: Sequence[Profile], cache: Path) -> Session:
         options = onnxruntime.SessionOptions()
@@ -117,6 +116,15 @@ class BoundSession(Session):
             output.name: result.to(torch.bool if output.type == "tensor(bool)" else result.dtype, copy=True)
             for output, result in zip(self._outputs, results, strict=True)
         }
+
+
+def _products_with_vectors(graph: onnx.GraphProto) -> list[str]:
+    """Names the nodes that multiply by a vector of weights, which the quantizer would turn into an invalid graph."""
+    vectors = {each.name for each in graph.initializer if len(each.dims) == 1}
+    nodes = [node for node in graph.node if node.op_type == "MatMul" and node.input[1] in vectors]
+    for node in nodes:
+        node.name = node.name or node.output[0]
+    return [node.name for node in nodes]
 
 
 @functools.cache

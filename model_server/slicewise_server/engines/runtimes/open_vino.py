@@ -13,7 +13,7 @@ from slicewise_server.core.settings import EngineName, Precision
 from slicewise_server.core.tensors import DATATYPES, TensorSpec
 from slicewise_server.engines.runtimes import onnx_files
 from slicewise_server.engines.runtimes.profiles import Profile
-from slicewise_server.engines.runtimes.runtime import Runtime, Session
+from slicewise_server.engines.runtimes.runtime import GraphSignature, Runtime, Session
 
 _HINTS = {Precision.FP32: "f32", Precision.FP16: "f16", Precision.BF16: "bf16", Precision.INT8: "f32"}
 
@@ -49,11 +49,11 @@ class OpenVino(Runtime):
                 model = nncf.compress_weights(model)
         openvino.save_model(model, folder / "model.xml", compress_to_fp16=False)
 
-    def signature(self, graph: Path) -> tuple[list[TensorSpec], list[TensorSpec]]:
+    def signature(self, graph: Path) -> GraphSignature:
         if graph.suffix == ".onnx":
             return onnx_files.signature(graph)
         model = self._core.read_model(graph)
-        return list(map(_spec, model.inputs)), list(map(_spec, model.outputs))
+        return GraphSignature(list(map(_spec, model.inputs)), list(map(_spec, model.outputs)))
 
     def open(self, graph: Path, profiles: Sequence[Profile], cache: Path) -> Session:
         options = {
@@ -62,14 +62,14 @@ class OpenVino(Runtime):
             "ENABLE_CPU_PINNING": False,  # Every pod on the node would choose the same cores.
         }
         compiled = self._core.compile_model(graph, "CPU", options)
-        return _Session(compiled, *([spec.name for spec in specs] for specs in self.signature(graph)))
+        return _Session(compiled, self.signature(graph))
 
 
 class _Session(Session):
-    def __init__(self, compiled: Any, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    def __init__(self, compiled: Any, signature: GraphSignature) -> None:
         self._request = compiled.create_infer_request()
-        self.inputs = inputs
-        self._outputs = outputs
+        self.inputs = [spec.name for spec in signature.inputs]
+        self._outputs = [spec.name for spec in signature.outputs]
 
     def __call__(self, batch: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         arrays = self._request.infer([batch[name].numpy() for name in self.inputs]).to_tuple()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -22,6 +23,14 @@ def addressable(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_contiguous() and not tensor.storage_offset() * tensor.itemsize % _ALIGNMENT_BYTES:
         return tensor
     return tensor.clone(memory_format=torch.contiguous_format)
+
+
+@dataclass(frozen=True)
+class GraphSignature:
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    scales_by_batch: bool = False
+    """Whether one row's values decide how coarsely the other rows are rounded. If so, rows must run one at a time."""
 
 
 class Session(ABC):
@@ -48,11 +57,6 @@ class Runtime(ABC):
     def exported_as(self) -> Precision:
         return Precision.FP32 if self.precision is Precision.INT8 else self.precision
 
-    @property
-    def scales_by_batch(self) -> bool:
-        """Whether one row's values decide how coarsely those of the other rows are rounded."""
-        return False
-
     @abstractmethod
     def precisions(self) -> Sequence[Precision]: ...
 
@@ -61,8 +65,7 @@ class Runtime(ABC):
         """Writes the graph in int8, as model.onnx or model.xml."""
 
     @abstractmethod
-    def signature(self, graph: Path) -> tuple[list[TensorSpec], list[TensorSpec]]:
-        """Returns the graph's inputs and outputs."""
+    def signature(self, graph: Path) -> GraphSignature: ...
 
     @abstractmethod
     def open(self, graph: Path, profiles: Sequence[Profile], cache: Path) -> Session:

@@ -41,6 +41,7 @@ class RuntimeAdapter:
 
     def __init__(self, converted: "ConvertedModel", config: Any) -> None:
         self.file = converted.file
+        self.scales_by_batch = converted.scales_by_batch
         self.config = config
         self._session = converted.session
         names = [spec.name for spec in converted.outputs]
@@ -50,6 +51,11 @@ class RuntimeAdapter:
         outputs = self._session(_with_types(batch))
         first: Any = main_output({name: outputs[name] for name in self._outputs})
         return SequenceClassifierOutput(logits=first)
+
+
+def scales_by_batch(network: Any) -> bool:
+    """Whether the network is a graph that rounds by the whole batch's range, so that rows must run one at a time."""
+    return isinstance(network, RuntimeAdapter) and network.scales_by_batch
 
 
 class _FirstOutput(torch.nn.Module):

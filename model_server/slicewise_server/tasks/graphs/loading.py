@@ -32,7 +32,8 @@ def load(file: Path, settings: ModelSettings, engine: Engine) -> SavedGraph:
     converter = Converter(engine.runtime, settings, _LONGEST_DIMENSION)
     if file.suffix in (".onnx", ".xml"):
         ready = converter.open(converter.ready(file), probes.of_tensors)
-        max_rows = settings.max_batch_rows if _answers_row_for_row(ready, engine) else 0
+        batch_rows = 1 if ready.scales_by_batch else settings.max_batch_rows
+        max_rows = batch_rows if _answers_row_for_row(ready, engine) else 0
         return SavedGraph(
             ready.session, [spec.name for spec in ready.inputs], [], ready.inputs, ready.outputs, max_rows, ready
         )

@@ -26,7 +26,7 @@ class TensorModel(RowTask):
         self._graph = graph
         self.network = graph.source
         self._guard = IndexGuard(engine.device, defers=engine.compiles)
-        self._engine = engine.with_max_rows(1 if engine.scales_by_batch else graph.max_rows or 1)
+        self._engine = engine.with_max_rows(graph.max_rows or 1)
         self._runner = self._engine.runner(graph.forward, autocast=not engine.runtime, by_rows=bool(graph.max_rows))
         self.inputs = graph.inputs
         self.outputs = graph.outputs

@@ -20,6 +20,7 @@ from slicewise_server.engines.encoders.buckets import Shape
 from slicewise_server.engines.encoders.runner import EncoderRunner
 from slicewise_server.engines.gpu import device
 from slicewise_server.tasks import media, memory_estimates
+from slicewise_server.tasks.checkpoints import networks
 from slicewise_server.tasks.checkpoints.pretrained import Pretrained
 from slicewise_server.tasks.images import pixels
 from slicewise_server.tasks.images.decoding import EncodedImage
@@ -53,7 +54,7 @@ class ImageTask(Task):
     def __init__(self, source: Pretrained, network: Any) -> None:
         self.network = network
         self._engine = source.engine
-        self.max_batch_rows = 1 if source.engine.scales_by_batch else None
+        self.max_batch_rows = 1 if networks.scales_by_batch(network) else None
         self._processor = source.part(AutoImageProcessor)
         self._normalizer: pixels.Normalizer | None = None
         self._is_grey = getattr(network.config, "num_channels", None) == 1

@@ -19,6 +19,7 @@ from slicewise_server.core.tensors import Tensors, TensorSpec
 from slicewise_server.engines.encoders.buckets import Shape
 from slicewise_server.engines.encoders.runner import EncoderRunner
 from slicewise_server.tasks import memory_estimates
+from slicewise_server.tasks.checkpoints import networks
 from slicewise_server.tasks.checkpoints.pretrained import Pretrained, can_pad
 from slicewise_server.tasks.task import Parameters, Task
 from slicewise_server.tasks.text import long_rows
@@ -71,7 +72,7 @@ class TextTask(Task):
         self._max_tokens = int(min(max_tokens or tokenizer.model_max_length, source.positions(model, max_tokens)))
         self._row_bytes = cache(partial(memory_estimates.of_text, config))
         self._truncator = Truncator(tokenizer, self._max_tokens)
-        pads = can_pad(tokenizer, config) and not source.engine.scales_by_batch
+        pads = can_pad(tokenizer, config) and not networks.scales_by_batch(model)
         # The model finds a row's last token, and numbers its positions, by the pad token of its config.
         self._padding = dict.fromkeys(tokenizer("a"), 0) | {"input_ids": config.pad_token_id if pads else 0}
         self._batching = BatchingMode.ANY_LENGTHS if pads else BatchingMode.NONE
