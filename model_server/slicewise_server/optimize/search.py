@@ -18,7 +18,7 @@ from slicewise_server.core.settings import EngineName, ModelSettings, Precision
 from slicewise_server.core.tensors import Tensors
 from slicewise_server.engines import conversion
 from slicewise_server.engines.engine import Engine
-from slicewise_server.optimize import OptimizeError, candidates, distillation, evaluation, folders, pruning
+from slicewise_server.optimize import OptimizeError, candidates, distillation, evaluation, folders, pruning, ranking
 from slicewise_server.optimize.candidates import Candidate, EngineChoice
 from slicewise_server.optimize.dataset import Dataset, DatasetReader
 from slicewise_server.optimize.progress import SearchProgress
@@ -121,9 +121,9 @@ class _Search:
                 f"The original gets only {accuracy:.0f}% right. Do your labels mean what the model's do?"
             )
         self._try(ORIGINAL, [choice for choice in self._choices if choice != self._original.choice])
-        # Variants get the form that was fastest and, if that lost too much, the fastest that did not.
+        # Variants get the form that was fastest, and the best of those that did not lose too much.
         tried = [each for each in self._results if EngineChoice(each.engine, each.precision) in self._choices]
-        best = [_fastest(tried), _fastest([each for each in tried if each.loss <= job.max_loss])]
+        best = [ranking.fastest(tried), ranking.best([each for each in tried if each.loss <= job.max_loss])]
         choices = list(dict.fromkeys(EngineChoice(each.engine, each.precision) for each in best if each))
         try:
             for name, model in self._variants(work):
@@ -234,13 +234,9 @@ class _Search:
             fitted_rows=len(self._data.fitted),
             held_out_rows=len(self._data.held_out),
             max_loss=job.max_loss,
-            chosen=_fastest([each for each in better if each.loss <= job.max_loss]) or original,
+            chosen=ranking.best([each for each in better if each.loss <= job.max_loss]) or original,
             findings=self._results,
         )
-
-
-def _fastest(findings: Sequence[CandidateResult]) -> CandidateResult | None:
-    return max(findings, key=lambda each: each.rows_per_second, default=None)
 
 
 def _percent(share: float) -> float:
