@@ -90,7 +90,7 @@ class ModelSettings:
     pinned_version: str | None = None
     """The same for a member of a pool, which has no such file. While loading, it is the version that was fetched."""
     is_pooled: bool = False
-    findings: dict[str, str] | None = field(default=None, compare=False)
+    findings: dict[str, object] | None = field(default=None, compare=False)
     """What slow checks have found out about these weights. A pool keeps it for the member's next load."""
     adapters: tuple[AdapterEntry, ...] = ()
     adapters_file: Path | None = None

@@ -7,7 +7,7 @@ from time import thread_time
 import torch
 from torch import nn
 
-_BRIEF_SECONDS = 0.002  # Waking other threads costs a shorter batch about as much as they save.
+BRIEF_BATCH_SECONDS = 0.002  # Waking other threads costs a shorter batch about as much as they save.
 _TYPICAL_TOKENS = 256  # oneDNN lays weights out for this many rows. Other sizes still work.
 _MOST_PACKED_BYTES = 2**30  # Packed weights are a second copy, which a larger model may have no memory for.
 
@@ -25,7 +25,7 @@ class ThreadGovernor(threading.local):
 
     def __exit__(self, *_: object) -> None:
         self._recent_peak = max(0.9 * self._recent_peak, thread_time() - self._started)
-        threads = 1 if self._recent_peak < _BRIEF_SECONDS else self._all
+        threads = 1 if self._recent_peak < BRIEF_BATCH_SECONDS else self._all
         if threads != self._threads:
             torch.set_num_threads(threads)
             self._threads = threads

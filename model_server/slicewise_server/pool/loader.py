@@ -60,10 +60,10 @@ class MemberLoader:
         async with self._imports if entry.runs_code else nullcontext(), self._turn():
             await self._memory.reserve(member, expected)
             started = monotonic()
-            heap = HeapMeter()
+            heap = HeapMeter() if files else None
             await self._start(member, model)
             member.load_seconds = monotonic() - started
-            if files:
+            if files and heap:
                 measured = await self._cached_files.call(
                     files.measure, model.task, settings, self._device_type, heap.growth()
                 )

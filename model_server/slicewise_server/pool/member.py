@@ -41,7 +41,7 @@ class Member:
     """The weights that this pod has loaded."""
     source: str | None = None
     gives_embeddings: bool = False
-    findings: dict[str, str] = field(default_factory=dict)
+    findings: dict[str, object] = field(default_factory=dict)
     load_seconds: float = 0
     """How long the last load from disk took."""
     opened_at: float = 0

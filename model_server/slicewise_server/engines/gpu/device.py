@@ -1,6 +1,7 @@
 """This module chooses the torch device, and reads the container's limit on cores."""
 
 import ctypes
+import functools
 import logging
 import math
 import os
@@ -42,6 +43,7 @@ def select(wanted: DeviceKind) -> torch.device:
     return torch.device("cpu")
 
 
+@functools.cache
 def _driver_cuda_version() -> tuple[int, int] | None:
     """Returns the newest CUDA that the installed driver runs. torch says so only once, and only in a warning."""
     version = ctypes.c_int()

@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from onnxruntime.quantization import QuantType, quantize_dynamic
 from torch.utils.dlpack import from_dlpack
 
 from slicewise_server.core.errors import LoadError
@@ -22,6 +21,8 @@ from slicewise_server.engines.runtimes.runtime import Runtime, Session, addressa
 
 _CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
+# Each session starts threads of its own, and a pool has many sessions. Only operators that CUDA lacks use them.
+_MOST_THREADS_BESIDE_A_GPU = 4
 # How ONNX Runtime's arena and cuBLAS say that memory ran out. core/errors.py knows CUDA's own messages.
 _LACKS_MEMORY = re.compile("Failed to allocate memory|is smaller than requested bytes|resource allocation failed")
 
@@ -39,6 +40,8 @@ class OnnxRuntime(Runtime):
 
     def quantize(self, graph: Path, folder: Path) -> None:
         """Activations are scaled as each row runs, so no calibration is needed. Convolutions would get slower."""
+        from onnxruntime.quantization import QuantType, quantize_dynamic
+
         model, is_large = onnx_files.for_quantizing(graph)
         with onnx_files.quietly():
             quantize_dynamic(
@@ -55,23 +58,24 @@ class OnnxRuntime(Runtime):
 
     def open(self, graph: Path, profiles: Sequence[Profile], cache: Path) -> Session:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self.threads
+        is_on_gpu = self.device.type == "cuda"
+        options.intra_op_num_threads = min(self.threads, _MOST_THREADS_BESIDE_A_GPU) if is_on_gpu else self.threads
         options.log_severity_level = _FATAL_ONLY
         # Between batches, the cores are for HTTP.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        provider = _CUDA if self.device.type == "cuda" else "CPUExecutionProvider"
+        provider = _CUDA if is_on_gpu else "CPUExecutionProvider"
         # It copies weights that it is handed. Those that it reads itself stay mapped, and change with their file.
         files = onnx_files.parts(graph)[1:]
         contents = [np.memmap(file, mode="r") for file in files]
         names = [str(file.relative_to(graph.parent)) for file in files]
         if files:
             options.add_external_initializers_from_files_in_memory(names, contents, list(map(len, contents)))
-        limit = {"gpu_mem_limit": free_bytes_on(self.device)} if provider == _CUDA and share_bytes() else {}
+        limit = {"gpu_mem_limit": free_bytes_on(self.device)} if is_on_gpu and share_bytes() else {}
         with _as_torch_errors():
             session = onnxruntime.InferenceSession(graph, options, [provider], [limit], enable_fallback=False)
         if session.get_providers()[0] != provider:
             raise LoadError("onnxruntime cannot use the GPU, as its log above says; refusing to serve on the CPU")
-        return BoundSession(session, self.device) if provider == _CUDA else _CpuSession(session)
+        return BoundSession(session, self.device) if is_on_gpu else _CpuSession(session)
 
 
 class _CpuSession(Session):

@@ -1,10 +1,11 @@
 """This module defines what the server needs from an engine that runs ONNX graphs."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 
@@ -56,6 +57,11 @@ class Runtime(ABC):
     @property
     def exported_as(self) -> Precision:
         return Precision.FP32 if self.precision is Precision.INT8 else self.precision
+
+    def on_one_thread(self) -> Self:
+        runtime = copy.copy(self)
+        runtime.threads = 1
+        return runtime
 
     @abstractmethod
     def precisions(self) -> Sequence[Precision]: ...

@@ -4,18 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from slicewise_server.core.errors import LoadError, is_out_of_memory
+from slicewise_server.core.errors import LoadError
 from slicewise_server.core.settings import ModelSettings
-from slicewise_server.core.tensors import count_rows
 from slicewise_server.engines.engine import Engine
 from slicewise_server.engines.gpu import unloading
 from slicewise_server.engines.reference import Reference
 from slicewise_server.tasks.checkpoints import probes
-from slicewise_server.tasks.graphs import formats
+from slicewise_server.tasks.graphs import formats, ready_graphs
 from slicewise_server.tasks.graphs.formats import SavedGraph
 
 if TYPE_CHECKING:
-    from slicewise_server.engines.runtimes.model_converter import ConvertedModel, Converter
+    from slicewise_server.engines.runtimes.model_converter import Converter
 
 # An ONNX file states no limits, and TensorRT needs some.
 _LONGEST_DIMENSION = 1024
@@ -31,12 +30,7 @@ def load(file: Path, settings: ModelSettings, engine: Engine) -> SavedGraph:
 
     converter = Converter(engine.runtime, settings, _LONGEST_DIMENSION)
     if file.suffix in (".onnx", ".xml"):
-        ready = converter.open(converter.ready(file), probes.of_tensors)
-        batch_rows = 1 if ready.scales_by_batch else settings.max_batch_rows
-        max_rows = batch_rows if _answers_row_for_row(ready, engine) else 0
-        return SavedGraph(
-            ready.session, [spec.name for spec in ready.inputs], [], ready.inputs, ready.outputs, max_rows, ready
-        )
+        return ready_graphs.load(converter.ready(file), converter)
 
     exported, signature = _exported(file, converter, engine)
     unloading.free_dropped_models()
@@ -59,18 +53,3 @@ def _exported(file: Path, converter: "Converter", engine: Engine) -> tuple[Path,
     exported = converter.exported(file, "tensor", export)
     unloading.discard_weights(graph.source)
     return exported, replace(graph, forward=dict, source=None)
-
-
-def _answers_row_for_row(graph: "ConvertedModel", engine: Engine) -> bool:
-    """An open first dimension need not be rows: a detector's counts its boxes."""
-    if any(spec.shape[:1] != [-1] for spec in graph.inputs):
-        return False
-    try:
-        tried = Reference.of(graph.session, probes.of_tensors(graph.inputs), engine.device)
-    except RuntimeError as error:
-        if is_out_of_memory(error):
-            raise
-        # Our made-up sizes do not suit it, so its declared shapes decide.
-        return all(spec.shape[:1] == [-1] for spec in graph.outputs)
-    pairs = zip(tried.inputs, tried.outputs, strict=True)
-    return all(array.shape[:1] == (count_rows(given),) for given, answer in pairs for array in answer.values())

@@ -113,8 +113,8 @@ class TextTask(Task):
     def enable_fast_paths(self) -> None:
         subject = f"batching up to {self._max_tokens} tokens, of {hash(self.network.config.to_json_string())}"
         if subject not in self._known_checks:
-            self._known_checks[subject] = self._safe_batching().name
-        self._batching = BatchingMode[self._known_checks[subject]]
+            self._known_checks[subject] = self._safe_batching()
+        self._batching = BatchingMode(self._known_checks[subject])
         if self._batching is not BatchingMode.ANY_LENGTHS:
             self._runner.forgo_graphs()
         if self._batching is BatchingMode.NONE:
