@@ -153,7 +153,10 @@ class BatchPredictor:
         usage = RequestCost()
 
         def prepare(part: Tensors) -> list[Piece]:
-            pieces = task.prepare(part, parameters, piece_rows)
+            if self._feature_cache and context.may_use_cache and task.prepared_by is not None:
+                pieces = self._feature_cache.prepare(task, context.cache_scope, part, parameters, piece_rows)
+            else:
+                pieces = task.prepare(part, parameters, piece_rows)
             memory.add_pieces(sum([piece.payload_bytes for piece in pieces]))
             return pieces
 

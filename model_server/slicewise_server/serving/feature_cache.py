@@ -1,4 +1,4 @@
-"""The feature cache keeps finished rows by their content, so that requests that overlap share the work."""
+"""The feature cache keeps finished rows and prepared inputs by their content, so that requests share the work."""
 
 import threading
 from collections.abc import Sequence
@@ -11,10 +11,11 @@ from cachetools import LRUCache
 
 from slicewise_server.core import tensors
 from slicewise_server.core.errors import RequestError, RowCountError
+from slicewise_server.core.piece import Piece
 from slicewise_server.core.tensors import Array, Tensors
 from slicewise_server.serving.result import InferenceResult
 from slicewise_server.tasks import output_sizes
-from slicewise_server.tasks.task import Parameters
+from slicewise_server.tasks.task import Parameters, Task
 
 _KEY_BYTES = 20
 # These estimate the memory that an entry, and each array in it, take beside the outputs' own bytes.
@@ -57,15 +58,19 @@ class RowLookup:
 
 
 class FeatureCache:
-    """It evicts the rows that were used least recently. Its methods may be called on any thread."""
+    """It evicts what was used least recently. Its methods may be called on any thread.
+
+    A prepared input is far larger than a finished row and saves less, so it gets only the room that those rows leave.
+    """
 
     def __init__(self, max_bytes: int) -> None:
         self._rows = LRUCache[bytes, FinishedRow](max_bytes, _entry_bytes)
+        self._prepared = LRUCache[bytes, list[Piece]](max_bytes, _prepared_bytes)
         self._lock = threading.Lock()
 
     @property
     def used_bytes(self) -> int:
-        return int(self._rows.currsize)
+        return int(self._rows.currsize + self._prepared.currsize)
 
     def look_up(self, inputs: Tensors, rows: int, parameters: Parameters, scope: bytes) -> RowLookup:
         keys = _row_keys(inputs, rows, parameters, scope)
@@ -95,6 +100,29 @@ class FeatureCache:
             if may_keep and _entry_bytes(row) <= self._rows.maxsize:
                 with self._lock:
                     self._rows[key] = row
+                    self._evict_prepared()
+
+    def prepare(self, task: Task, scope: bytes, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
+        """Returns what `task.prepare` would, for a task with `prepared_by`."""
+        deciding = {name: parameters[name] for name in task.prepared_by or ()}
+        key = _digest(b"".join(_row_keys(inputs, tensors.count_rows(inputs), deciding, scope)))
+        with self._lock:
+            pieces = self._prepared.get(key)
+        if pieces is None:
+            pieces = task.prepare(inputs, parameters, max_rows)
+            with self._lock:
+                if _prepared_bytes(pieces) <= self._rows.maxsize - self._rows.currsize:
+                    self._prepared[key] = pieces
+                    self._evict_prepared()
+        return [task.reuse(piece, parameters) for piece in pieces]
+
+    def _evict_prepared(self) -> None:
+        while self.used_bytes > self._rows.maxsize:
+            self._prepared.popitem()
+
+
+def _prepared_bytes(pieces: Sequence[Piece]) -> int:
+    return sum(_ENTRY_BYTES + piece.payload_bytes for piece in pieces)
 
 
 def _entry_bytes(row: FinishedRow) -> int:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -50,6 +51,7 @@ class ImageTask(Task):
     declared_parameters: type[msgspec.Struct] = media.MediaParameters
     max_request_rows = limits.MAX_MEDIA_ROWS
     prepare_rows = 1
+    prepared_by = ("truncate",)
 
     def __init__(self, source: Pretrained, network: Any) -> None:
         self.network = network
@@ -92,6 +94,10 @@ class ImageTask(Task):
             piece.is_truncated = image.has_more_frames
             pieces.append(piece)
         return pieces
+
+    def reuse(self, piece: Piece, parameters: Parameters) -> Piece:
+        features = {name: array.copy() for name, array in piece.payload.features.items()}
+        return replace(piece, payload=ImageRow(features, parameters))
 
     def _decoded(self, encoded: EncodedImage) -> Image.Image:
         """Refuses an image that the processor would leave, or make, too large for the model."""

@@ -1,13 +1,19 @@
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
+import torch
+import transformers
+from PIL import Image
 
 from slicewise_server.core import limits
 from slicewise_server.core.errors import BadRequestError, LoadError, RowCountError
-from slicewise_server.core.tensors import strings
+from slicewise_server.core.tensors import objects, strings
 from slicewise_server.fairness.context import RequestContext
+from slicewise_server.tasks.images.decoding import EncodedImage
 from tests.support.models.language import tiny_language_model
+from tests.support.models.media import image_file
 from tests.support.servers.model_server import served, tiny_model, write_handler
 
 CACHED = {"feature_cache_bytes": 2**20}
@@ -131,3 +137,55 @@ async def test_a_language_model_is_refused(tmp_path):
     with pytest.raises(LoadError, match="prefix cache"):
         async with served(uri=tiny_language_model(tmp_path), **CACHED):
             pass
+
+
+@pytest.fixture(scope="module")
+def image_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vit")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
+    torch.manual_seed(0)
+    transformers.ViTForImageClassification(transformers.ViTConfig(**sizes, num_labels=5)).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text('{"image_processor_type": "ViTImageProcessor"}')
+    return str(folder)
+
+
+@pytest.fixture
+def decode():
+    with mock.patch.object(EncodedImage, "decode", autospec=True, side_effect=EncodedImage.decode) as spy:
+        yield spy
+
+
+async def classify(server, file, parameters, **context):
+    answer = await server.model.infer({"image": objects([file])}, parameters, RequestContext(**context))
+    return {name: array.tolist() for name, array in answer.outputs.items()}
+
+
+async def test_an_image_with_other_parameters_is_not_decoded_again_unless_its_key_differs(image_model, decode):
+    red = image_file(Image.new("RGB", (9, 9), "red"))
+    async with served(uri=image_model, feature_cache_bytes=2**22) as server:
+        first = await classify(server, red, {"top_k": 1})
+        second = await classify(server, red, {"top_k": 3})
+        assert decode.call_count == 1
+        assert second != first
+        assert second == await classify(server, red, {"top_k": 3}, may_use_cache=False)
+        await classify(server, red, {"top_k": 1}, cache_scope=b"another key")
+        assert decode.call_count == 3
+
+
+async def test_a_prepared_image_does_not_lift_the_refusal_to_cut_it(image_model):
+    frames = [Image.new("RGB", (9, 9), colour) for colour in ("red", "blue")]
+    film = image_file(frames[0], "GIF", save_all=True, append_images=frames[1:])
+    async with served(uri=image_model, feature_cache_bytes=2**22) as server:
+        await classify(server, film, {})
+        with pytest.raises(BadRequestError, match="truncate"):
+            await classify(server, film, {"truncate": False})
+
+
+async def test_prepared_images_stay_within_the_size_and_evict_no_answer(image_model, decode):
+    """The cache has room for one prepared image."""
+    files = [image_file(Image.new("RGB", (9, 9), (grey,) * 3)) for grey in range(5)]
+    async with served(uri=image_model, **CACHED) as server:
+        for file in files * 2:
+            await classify(server, file, {})
+        assert decode.call_count == len(files)
+        assert 2**19 < server.model.metrics.feature_cache_bytes()["used"] <= 2**20
