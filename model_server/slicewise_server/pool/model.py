@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,7 +29,7 @@ from slicewise_server.serving.threads import ModelThreads
 from slicewise_server.tasks.checkpoints.json_files import read_json
 from slicewise_server.tasks.detection import task_name
 from slicewise_server.tasks.registry import TaskName
-from slicewise_server.tasks.task import Parameters
+from slicewise_server.tasks.task import Parameters, Task
 
 if TYPE_CHECKING:
     from slicewise_server.protocols.tracing import ServerTracing
@@ -114,10 +115,18 @@ class PooledModel(ServedModel):
             )
         with _own_modules(path if path.is_dir() else path.parent) if self._entry.runs_code else nullcontext():
             loaded = super()._load()
-        for name in ("prepare", "run", "finish"):
-            method = self._shared.activity.noting(self._entry.revision, getattr(loaded.task, name))
-            setattr(loaded.task, name, self._thread_count.restoring(method) if name == "run" else method)
+        assert isinstance(loaded.task, Task)
+        self._watch(loaded.task)
         return loaded
+
+    def _watch(self, task: Task) -> None:
+        """Notes the calls that may end the process. A quick step only cuts or joins arrays, with our own code."""
+        noting = partial(self._shared.activity.noting, self._entry.revision)
+        task.run = self._thread_count.restoring(noting(task.run))  # type: ignore[method-assign]
+        if task.prepares_slowly:
+            task.prepare = noting(task.prepare)  # type: ignore[method-assign]
+        if task.finishes_slowly:
+            task.finish = noting(task.finish)  # type: ignore[method-assign]
 
     @property
     def _may_run_inline(self) -> bool:

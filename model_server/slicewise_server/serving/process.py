@@ -7,6 +7,9 @@ import psutil
 from slicewise_server.fairness.fair_worker import FairWorker
 from slicewise_server.serving.held_memory import HeldMemory
 
+# Python 3.13's default. With the 700 of earlier releases, the requests of each full batch set off a collection.
+_OBJECTS_BETWEEN_COLLECTIONS = 2000
+
 
 class ServerProcess:
     def __init__(self, *, is_standalone: bool = False) -> None:
@@ -16,6 +19,7 @@ class ServerProcess:
         self.codec = FairWorker("codec")
         """Decodes large requests and encodes large replies."""
         self.held_memory = HeldMemory()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
     def freeze_loaded_objects(self) -> None:
         """Keeps each full garbage collection from walking the millions of objects in torch and transformers."""
