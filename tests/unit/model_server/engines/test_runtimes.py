@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 import torch
 import transformers
+from onnxruntime.quantization import quantize_dynamic
 
 from slicewise_server.core.errors import LoadError
 from slicewise_server.core.settings import EngineName, Precision
@@ -82,6 +83,17 @@ async def test_a_transformers_folder_with_only_onnx_is_served_unless_torch_is_as
     assert await scores(uri=str(folder)) == (pytest.approx(expected, abs=1e-5), "onnxruntime")
     with pytest.raises(LoadError, match="which the engine torch does not run"):
         await scores(uri=str(folder), engine=TORCH)
+
+
+async def test_a_text_model_that_came_quantized_by_the_batch_runs_one_text_at_a_time(classifier, tmp_path):
+    await scores(**classifier, engine=ORT)
+    folder = shutil.copytree(classifier["uri"], tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors"))
+    model, _ = onnx_files.for_quantizing(exported(classifier) / "model.onnx")
+    quantize_dynamic(model, folder / "model.onnx", op_types_to_quantize=["MatMul"])
+    async with served(uri=str(folder)) as server:
+        together, apart = await server.together_and_apart(SENTENCES)
+        assert server.model.task.max_batch_rows == 1
+    assert together == apart
 
 
 @pytest.mark.parametrize(
