@@ -22,6 +22,9 @@ _ZERO = np.uint8(128)
 # A row of zeros is divided by this.
 _SMALLEST_RANGE = np.float32(1e-30)
 _FIRST_OPSET_WITH_AXES_AS_INPUT = 18
+# All layers share the constants with these names.
+_SMALLEST_RANGE_NAME = "row_scaling/smallest"
+_LAST_AXIS_NAME = "row_scaling/axes"
 
 
 def rewrite(file: Path) -> None:
@@ -47,6 +50,8 @@ class _RowScaling:
             for node in self._graph.node
             if node.op_type == "MatMulInteger" and node.input[0] in dynamic
         }
+        yield _constant(_SMALLEST_RANGE_NAME, _SMALLEST_RANGE)
+        yield _constant(_LAST_AXIS_NAME, np.array([-1], np.int64))
         for node in self._graph.node:
             if node.op_type == "DynamicQuantizeLinear":
                 yield from self._quantizing(node)
@@ -65,19 +70,16 @@ class _RowScaling:
         levels, step, zero = node.output
         yield _constant(step, _STEP)
         yield _constant(zero, _ZERO)
-        yield _constant(f"{levels}/smallest", _SMALLEST_RANGE)
         yield make_node("Abs", [values], [f"{levels}/magnitudes"])
-        yield from self._row_maxima(f"{levels}/magnitudes", f"{levels}/largest")
-        yield make_node("Max", [f"{levels}/largest", f"{levels}/smallest"], [f"{levels}/ranges"])
+        yield self._row_maxima(f"{levels}/magnitudes", f"{levels}/largest")
+        yield make_node("Max", [f"{levels}/largest", _SMALLEST_RANGE_NAME], [f"{levels}/ranges"])
         yield make_node("Div", [values, f"{levels}/ranges"], [f"{levels}/normalized"])
         yield make_node("QuantizeLinear", [f"{levels}/normalized", step, zero], [levels])
 
-    def _row_maxima(self, values: str, maxima: str) -> Iterator[onnx.NodeProto]:
+    def _row_maxima(self, values: str, maxima: str) -> onnx.NodeProto:
         if self._opset < _FIRST_OPSET_WITH_AXES_AS_INPUT:
-            yield make_node("ReduceMax", [values], [maxima], axes=[-1])
-        else:
-            yield _constant(f"{maxima}/axes", np.array([-1], np.int64))
-            yield make_node("ReduceMax", [values, f"{maxima}/axes"], [maxima])
+            return make_node("ReduceMax", [values], [maxima], axes=[-1])
+        return make_node("ReduceMax", [values, _LAST_AXIS_NAME], [maxima])
 
 
 def _rescaling(last: onnx.NodeProto, levels: str) -> Iterator[onnx.NodeProto]:

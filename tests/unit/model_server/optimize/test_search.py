@@ -53,7 +53,7 @@ async def test_the_fastest_is_written_served_and_rolled_out_and_the_original_is_
     found = optimization_record.read(out)
     service = InferenceService.model_validate(yaml.safe_load(result.stdout))
     assert (found.chosen.variant, found.fitted_rows, found.held_out_rows) == ("pruned to 80%", 30, 30)
-    assert found.chosen.bytes < found.findings[0].bytes / 3
+    assert found.chosen.bytes < 0.3 * found.findings[0].bytes
     assert (service.metadata.name, service.spec.model.uri) == ("tiny", out.as_uri())
     assert service.spec.rollout.shadow.min_agreement < found.chosen.agreement / 100
     assert (fingerprint(original), [each.name for each in tmp_path.iterdir()]) == (before, ["out"])
