@@ -41,7 +41,8 @@ def pool(
 ) -> None:
     """Serve many models from one process, and load and evict them by demand."""
     start_logging()
-    logging.getLogger("slicewise_server.serving").setLevel(logging.WARNING)  # It would tell of every reload.
+    for name in ("serving", "engines.runtimes"):  # These would tell of every reload.
+        logging.getLogger(f"slicewise_server.{name}").setLevel(logging.WARNING)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     with requiring_server_extra():
         from slicewise_server.pool.server import import_libraries

@@ -89,7 +89,7 @@ class Converter:
             if known:
                 known.check(session, runtime.device, runtime.name, runtime.precision)
             else:
-                log.debug("%s came without torch's weights, so there is nothing to check it against", file.name)
+                log.info("%s came without torch's weights, so there is nothing to check it against", file.name)
         except LoadError:
             raise
         except Exception as error:  # Each engine has errors of its own.
