@@ -1,13 +1,17 @@
 """This module defines the settings of one served model, as the command line gives them."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import TypeVar, cast
 from urllib.parse import urlsplit
 
 from slicewise_common.adapters import AdapterEntry
 from slicewise_common.variables import GROUP_PORT
+
+T = TypeVar("T")
 
 # Most encoders gain little throughput beyond this, and a larger batch only makes requests wait.
 _DEFAULT_BATCH_ROWS = 32
@@ -95,6 +99,14 @@ class ModelSettings:
     adapters: tuple[AdapterEntry, ...] = ()
     adapters_file: Path | None = None
     """A list of more adapters, which is followed while the server runs."""
+
+    def remembered(self, subject: str, check: Callable[[], T]) -> T:
+        """Runs a slow check of the weights, unless `findings` has its result from an earlier load."""
+        if self.findings is None:
+            return check()
+        if subject not in self.findings:
+            self.findings[subject] = check()
+        return cast("T", self.findings[subject])
 
     @property
     def ranks(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from time import thread_time
 from typing import TYPE_CHECKING
@@ -25,26 +26,24 @@ _TIMED_RUNS = 3
 
 def load(file: Path, converter: "Converter") -> SavedGraph:
     settings = converter.settings
-    findings = {} if settings.findings is None else settings.findings
-    graph = _on_one_thread(file, converter, findings) or converter.open(file, probes.of_tensors)
-    if "row for row" not in findings:
-        findings["row for row"] = _answers_row_for_row(graph, converter.runtime.device)
+    device = converter.runtime.device
+    graph = _on_one_thread(file, converter) or converter.open(file, probes.of_tensors)
+    is_row_for_row = settings.remembered("row for row", lambda: _answers_row_for_row(graph, device))
     batch_rows = 1 if graph.scales_by_batch else settings.max_batch_rows
-    max_rows = batch_rows if findings["row for row"] else 0
     names = [spec.name for spec in graph.inputs]
-    return SavedGraph(graph.session, names, [], graph.inputs, graph.outputs, max_rows, graph)
+    return SavedGraph(graph.session, names, [], graph.inputs, graph.outputs, batch_rows if is_row_for_row else 0, graph)
 
 
-def _on_one_thread(file: Path, converter: "Converter", findings: dict[str, object]) -> "ConvertedModel | None":
-    """Each session starts threads of its own, and a pool may hold a thousand. So a member that is brief gets none."""
+def _on_one_thread(file: Path, converter: "Converter") -> "ConvertedModel | None":
+    """Each session starts a thread for every core, and a pool may hold a thousand. A quick member needs only one."""
     runtime = converter.runtime
+    settings = converter.settings
     is_small = file.suffix == ".onnx" and file.stat().st_size <= _LARGEST_TRIED_BYTES
-    if not (converter.settings.is_pooled and is_small and runtime.device.type == "cpu" and findings.get("brief", True)):
+    if not (settings.is_pooled and is_small and runtime.device.type == "cpu"):
         return None
-    graph = replace(converter, runtime=runtime.on_one_thread()).open(file, probes.of_tensors)
-    if "brief" not in findings:
-        findings["brief"] = _is_brief(graph, converter.settings.max_batch_rows)
-    return graph if findings["brief"] else None
+    opened = cache(lambda: replace(converter, runtime=runtime.on_one_thread()).open(file, probes.of_tensors))
+    is_brief = settings.remembered("brief", lambda: _is_brief(opened(), settings.max_batch_rows))
+    return opened() if is_brief else None
 
 
 def _is_brief(graph: "ConvertedModel", max_rows: int) -> bool:

@@ -68,7 +68,7 @@ class TextTask(Task):
             raise LoadError(f"{source.settings.shown_uri} has no tokenizer files")
         config = model.config.get_text_config()
         self.network = model
-        self._known_checks = {} if source.settings.findings is None else source.settings.findings
+        self._remembered = source.settings.remembered
         self._max_tokens = int(min(max_tokens or tokenizer.model_max_length, source.positions(model, max_tokens)))
         self._row_bytes = cache(partial(memory_estimates.of_text, config))
         self._truncator = Truncator(tokenizer, self._max_tokens)
@@ -112,9 +112,7 @@ class TextTask(Task):
 
     def enable_fast_paths(self) -> None:
         subject = f"batching up to {self._max_tokens} tokens, of {hash(self.network.config.to_json_string())}"
-        if subject not in self._known_checks:
-            self._known_checks[subject] = self._safe_batching()
-        self._batching = BatchingMode(self._known_checks[subject])
+        self._batching = self._remembered(subject, self._safe_batching)
         if self._batching is not BatchingMode.ANY_LENGTHS:
             self._runner.forgo_graphs()
         if self._batching is BatchingMode.NONE:
