@@ -153,7 +153,7 @@ class BatchPredictor:
         usage = RequestCost()
 
         def prepare(part: Tensors) -> list[Piece]:
-            if self._feature_cache and context.may_use_cache and task.prepared_by is not None:
+            if self._feature_cache and context.may_use_cache and task.prepare_parameters is not None:
                 pieces = self._feature_cache.prepare(task, context.cache_scope, part, parameters, piece_rows)
             else:
                 pieces = task.prepare(part, parameters, piece_rows)

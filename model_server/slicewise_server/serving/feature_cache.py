@@ -65,7 +65,7 @@ class FeatureCache:
 
     def __init__(self, max_bytes: int) -> None:
         self._rows = LRUCache[bytes, FinishedRow](max_bytes, _entry_bytes)
-        self._prepared = LRUCache[bytes, list[Piece]](max_bytes, _prepared_bytes)
+        self._prepared = LRUCache[bytes, list[Piece]](max_bytes, _prepare_parameterstes)
         self._lock = threading.Lock()
 
     @property
@@ -103,15 +103,15 @@ class FeatureCache:
                     self._evict_prepared()
 
     def prepare(self, task: Task, scope: bytes, inputs: Tensors, parameters: Parameters, max_rows: int) -> list[Piece]:
-        """Returns what `task.prepare` would, for a task with `prepared_by`."""
-        deciding = {name: parameters[name] for name in task.prepared_by or ()}
+        """Returns what `task.prepare` would, for a task with `prepare_parameters`."""
+        deciding = {name: parameters[name] for name in task.prepare_parameters or ()}
         key = _digest(b"".join(_row_keys(inputs, tensors.count_rows(inputs), deciding, scope)))
         with self._lock:
             pieces = self._prepared.get(key)
         if pieces is None:
             pieces = task.prepare(inputs, parameters, max_rows)
             with self._lock:
-                if _prepared_bytes(pieces) <= self._rows.maxsize - self._rows.currsize:
+                if _prepare_parameterstes(pieces) <= self._rows.maxsize - self._rows.currsize:
                     self._prepared[key] = pieces
                     self._evict_prepared()
         return [task.reuse(piece, parameters) for piece in pieces]
@@ -121,7 +121,7 @@ class FeatureCache:
             self._prepared.popitem()
 
 
-def _prepared_bytes(pieces: Sequence[Piece]) -> int:
+def _prepare_parameterstes(pieces: Sequence[Piece]) -> int:
     return sum(_ENTRY_BYTES + piece.payload_bytes for piece in pieces)
 
 

@@ -66,8 +66,8 @@ class Task(TaskInterface, ABC):
     """How many requests may be in `prepare` at once."""
     prepare_rows: int | None = None
     """If set, `prepare` treats each row by itself, and is given a request in parts of at most this many."""
-    prepared_by: Sequence[str] | None = None
-    """If set, the feature cache keeps a row's pieces, which follow from that row and these parameters alone."""
+    prepare_parameters: Sequence[str] | None = None
+    """The only parameters that change what `prepare` makes of a row. If set, the feature cache keeps the pieces."""
     overlaps = False
     """Whether `launch` returns before the device has finished, so that the next batch can be launched behind it."""
     compile_failure: str | None = None
@@ -93,7 +93,7 @@ class Task(TaskInterface, ABC):
         """Cuts one request into pieces of at most `max_rows` rows."""
 
     def reuse(self, piece: Piece, parameters: Parameters) -> Piece:
-        """A task with `prepared_by` returns a copy of a cached piece, for a request with these parameters."""
+        """Copies a cached piece for a request with these parameters. A task with `prepare_parameters` needs it."""
         raise NotImplementedError
 
     def batch(self, payloads: Sequence[Any]) -> Tensors:

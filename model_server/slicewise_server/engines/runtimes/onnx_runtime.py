@@ -123,7 +123,10 @@ class BoundSession(Session):
 
 
 def _products_with_vectors(graph: onnx.GraphProto) -> list[str]:
-    """Names the nodes that multiply by a vector of weights, which the quantizer would turn into an invalid graph."""
+    """Returns the names of the nodes that multiply by a vector of weights, and gives a name to any that lacks one.
+
+    The quantizer would turn them into an invalid graph.
+    """
     vectors = {each.name for each in graph.initializer if len(each.dims) == 1}
     nodes = [node for node in graph.node if node.op_type == "MatMul" and node.input[1] in vectors]
     for node in nodes:

@@ -51,7 +51,7 @@ class ImageTask(Task):
     declared_parameters: type[msgspec.Struct] = media.MediaParameters
     max_request_rows = limits.MAX_MEDIA_ROWS
     prepare_rows = 1
-    prepared_by = ("truncate",)
+    prepare_parameters = ("truncate",)
 
     def __init__(self, source: Pretrained, network: Any) -> None:
         self.network = network
